@@ -1,6 +1,7 @@
 """Each rewrite gives what the op's kernel gives, at the oldest opset that can say it and at the default."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from exporting import assert_exports, exported
 
@@ -35,6 +36,8 @@ CASES = [
     *((13, op, [X], {}) for op in ("Gelu", "HardSwish", "Mish", "Swish", "Expm1")),
     *((13, op, [DIVIDENDS, DIVISORS], {}) for op in ("FloorDiv", "Mod")),
     *((13, op, [np.array([[1], [-7.5], [0]]), np.array([0.1, -2, 2.5, 0, np.inf])], {}) for op in ("FloorDiv", "Mod")),
+    *((13, op, [x], {}) for op in ("Log2", "Log10") for x in (DOUBLES, X)),
+    *((13, op, [x[:, None], x], {}) for op in ("Atan2", "Hypot") for x in (np.append(DOUBLES, -0.0), X[0])),
     (13, "Mod", [DIVIDENDS, DIVISORS], {"fmod": 1}),
     (13, "Unbroadcast", [IMAGE, np.array([4, 1, 8])], {}),
     (13, "Unbroadcast", [X, [1]], {}),
@@ -88,6 +91,14 @@ def one_node(op, inputs, attributes, is_open=False):
 def test_rewrite(oldest, op, inputs, attributes):
     assert_exports(*one_node(op, inputs, attributes), opset=oldest)
     assert_exports(*one_node(op, inputs, attributes, is_open=True))
+
+
+@pytest.mark.parametrize(("op", "base", "most"), [("Log2", 2, 1023), ("Log10", 10, 307)])
+def test_logarithms_of_powers_are_whole(op, base, most):
+    exponents = range(-most, most + 1)
+    graph, outputs, feeds = one_node(op, [np.array([float(base**n) for n in exponents])], {})
+    [logarithms] = onnxruntime.InferenceSession(exported(graph, None, outputs).SerializeToString()).run(None, feeds)
+    assert logarithms.tolist() == list(exponents)
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,7 @@ _FLOATING = {
     "divide": "Div", "reciprocal": "Reciprocal", "sqrt": "Sqrt", "exp": "Exp", "expm1": "Expm1", "log": "Log",
     "log1p": "Log1p", "sin": "Sin", "cos": "Cos", "tan": "Tan", "arcsin": "Asin", "arccos": "Acos", "arctan": "Atan",
     "sinh": "Sinh", "cosh": "Cosh", "tanh": "Tanh", "arcsinh": "Asinh", "arccosh": "Acosh", "arctanh": "Atanh",
-    "isnan": "IsNaN", "isinf": "IsInf",
+    "isnan": "IsNaN", "isinf": "IsInf", "log2": "Log2", "log10": "Log10", "arctan2": "Atan2", "hypot": "Hypot",
 }  # fmt: skip
 _BY_OP: list[tuple[Callable[..., Any], dict[str, str]]] = [
     (_elementwise, _ELEMENTWISE),
@@ -259,8 +259,6 @@ _TABLE: dict[str, Callable[..., Any]] = {
     "getitem": getitem,
     "isfinite": lambda b, x: ~(_floating("IsNaN", b, x) | _floating("IsInf", b, x)),
     "left_shift": partial(_elementwise, "BitShift", direction="LEFT"),
-    "log10": lambda b, x: _floating("Log", b, x) / math.log(10),
-    "log2": lambda b, x: _floating("Log", b, x) / math.log(2),
     "norm": _norm,
     "not_equal": lambda b, x, y: ~_elementwise("Equal", b, x, y),
     "ones_like": lambda b, x, dtype=None: _full_like(b, x, 1, dtype),

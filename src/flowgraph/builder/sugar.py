@@ -209,7 +209,7 @@ class Sugar(Wiring):
             xs = self.literal(xs)
         if xs.ndim == 0 and xs.is_literal:
             raise BuildError(f"{name!r} has no axis to run along, since its `xs` is a scalar. Give an array.")
-        return xs, xs.shape[0] if xs.is_literal else self.op("Gather", self.op("Shape", xs), 0)
+        return xs, xs.static_shape[0] if xs.is_literal else self.op("Gather", self.op("Shape", xs), 0)
 
     def _variables(self, loop: _Loop, starts: Sequence[Value]) -> list[Value]:
         """New variables of a loop, as Merges that await their back edges."""

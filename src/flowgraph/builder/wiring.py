@@ -242,5 +242,5 @@ def _usual_outputs(schema: Schema, inputs: Sequence[Value | None], attributes: M
         return sum(each.arity == "single" for each in schema.outputs) or len(schema.outputs)
     if isinstance(asked := attributes.get("num_outputs"), int | np.integer) and asked:
         return int(asked)
-    sizes = inputs[1].shape if len(inputs) > 1 and inputs[1] is not None else None
+    sizes = inputs[1].static_shape if len(inputs) > 1 and inputs[1] is not None else None
     return sizes[0] if sizes and isinstance(sizes[0], int) else 1

@@ -29,6 +29,12 @@ def _power(s: Site) -> Any:
     return (s.g * s.y * np.log(np.where(base == 0, 1, base))).astype(s.x.dtype)
 
 
+def _angle(s: Site) -> Any:
+    """It divides by the radius twice, since the square may overflow."""
+    radius = np.hypot(s.input(0), s.input(1))
+    return s.g * ((-s.input(0) if s.index else s.input(1)) / radius / radius)
+
+
 def _hits(s: Site, index: int) -> Any:
     return (s.input(index) == s.y).astype(s.y.dtype)
 
@@ -85,6 +91,8 @@ _BROADCASTING: dict[str, Rule] = {
     "Div": lambda s: -s.g * s.y / s.x if s.index else s.g / s.input(1),
     "Mod": lambda s: -s.g * _quotient(s) if s.index else s.g,
     "Pow": _power,
+    "flowgraph.Atan2": _angle,
+    "flowgraph.Hypot": lambda s: s.g * (s.x / np.where(s.y == 0, 1, s.y)),
     "Max": _extreme,
     "Min": _extreme,
     "Clip": _clip,
@@ -101,6 +109,8 @@ _UNARY: dict[str, Rule] = {
     "Exp": lambda s: s.g * s.y,
     "Expm1": lambda s: s.g * (s.y + 1),
     "Log": lambda s: s.g / s.x,
+    "flowgraph.Log2": lambda s: s.g / s.x / math.log(2),
+    "flowgraph.Log10": lambda s: s.g / s.x / math.log(10),
     "Log1p": lambda s: s.g / (s.x + 1),
     "Sin": lambda s: s.g * np.cos(s.x),
     "Cos": lambda s: -s.g * np.sin(s.x),

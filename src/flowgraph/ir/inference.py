@@ -82,8 +82,8 @@ def _sizes(node: Node) -> Array | None:
     if node.kind not in ("Shape", "Size", "Cast"):
         return None
     source = node.input(0)
-    if node.kind == "Shape" and source.shape is not None:
-        return np.array(source.shape[node.attributes["start"] : node.attributes.get("end")], object)
+    if node.kind == "Shape" and source.static_shape is not None:
+        return np.array(source.static_shape[node.attributes["start"] : node.attributes.get("end")], object)
     if node.kind == "Size" and (shape := fixed_shape(source.type)) is not None and math.prod(shape) < 2**63:
         return np.array(math.prod(shape), object)
     if node.kind == "Cast" and source.constant is None and (sizes := source.facts.elements) is not None:

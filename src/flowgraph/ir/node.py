@@ -63,13 +63,15 @@ class Value(Syntax):
         return self.facts.type.dtype if isinstance(self.facts.type, TensorType) else None
 
     @property
-    def shape(self) -> Shape | None:
+    def static_shape(self) -> Shape | None:
         """The static shape. In a loop that is not closed yet, it is that of the first iteration, and may widen."""
         return self.facts.type.shape if isinstance(self.facts.type, TensorType) else None
 
+    shape = static_shape
+
     @property
     def ndim(self) -> int | None:
-        return None if self.shape is None else len(self.shape)
+        return None if self.static_shape is None else len(self.static_shape)
 
     @property
     def is_literal(self) -> bool:
@@ -78,7 +80,7 @@ class Value(Syntax):
 
     @property
     def constant(self) -> Array | None:
-        """Its value whenever it is live, if that is known. Like `shape`, it is provisional in an open loop."""
+        """Its value whenever it is live, if that is known. Like `static_shape`, it is provisional in an open loop."""
         elements = self.facts.elements
         return elements if elements is not None and elements.dtype == self.dtype else None
 

@@ -107,7 +107,7 @@ def described_shape(sizes: Value, least: int = 0) -> Shape | None:
     """As much as is known before a run of the shape that a vector lists."""
     if (elements := sizes.facts.elements) is not None and elements.size <= _HIGHEST_RANK:
         return tuple(None if isinstance(n, int) and n < least else n for n in elements.reshape(-1).tolist())
-    match sizes.shape:
+    match sizes.static_shape:
         case (int(rank),) if rank <= _HIGHEST_RANK:
             return (None,) * rank
     return None

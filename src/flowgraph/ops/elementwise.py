@@ -15,7 +15,6 @@ from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Kernel, Op
 from flowgraph.ir.types import UNKNOWN, TensorType, Type, broadcast
 from flowgraph.ops import registry
-from flowgraph.ops.registry import OWN
 from flowgraph.ops.signatures import BOOLS, FLOATS, INDEXES, INTEGERS, NUMBERS, SIGNED, attributes_of, schema
 
 
@@ -27,7 +26,7 @@ def elementwise_type(node: Node) -> list[Type]:
     variable = signature.outputs[0].variable
     dtypes = [node.input(i).dtype for i in range(len(node.inputs)) if signature.input(i).variable == variable]
     dtype = BOOL if variable == "B" else next((each for each in dtypes if each is not None), None)
-    shape = broadcast(node.input(i).shape for i in range(len(node.inputs)))
+    shape = broadcast(node.input(i).static_shape for i in range(len(node.inputs)))
     return [UNKNOWN if dtype is None else TensorType(dtype, shape)]
 
 
@@ -117,6 +116,10 @@ _ROWS: list[tuple[str, int, str, frozenset[str], Kernel]] = [
     ("Sqrt", 13, _UNARY, FLOATS, np.sqrt),
     ("Exp", 13, _UNARY, FLOATS, np.exp),
     ("Log", 13, _UNARY, FLOATS, np.log),
+    ("flowgraph.Log2", 1, _UNARY, FLOATS, np.log2),
+    ("flowgraph.Log10", 1, _UNARY, FLOATS, np.log10),
+    ("flowgraph.Hypot", 1, _BINARY, FLOATS, np.hypot),
+    ("flowgraph.Atan2", 1, _BINARY, FLOATS, np.arctan2),
     ("Sigmoid", 13, _UNARY, FLOATS, sigmoid),
     ("Sin", 22, _UNARY, FLOATS, np.sin),
     ("Cos", 22, _UNARY, FLOATS, np.cos),
@@ -135,6 +138,6 @@ _ROWS: list[tuple[str, int, str, frozenset[str], Kernel]] = [
 for _full_name, _since, _signature, _dtypes, _kernel in _ROWS:
     _domain, _, _name = _full_name.rpartition(".")
     _attributes = attributes_of(_kernel) if _kernel is modulo else {}
-    _doc = f"Elementwise {_name}, with numpy's broadcasting." + " It rounds down." * (_domain == OWN)
+    _doc = f"Elementwise {_name}, with numpy's broadcasting." + " It rounds down." * (_kernel is floor_divide)
     _schema = schema(_signature, {"T": _dtypes, "B": BOOLS, "E": NUMBERS}, _attributes, _doc)
     registry.add(Op(_domain, _name, _since, _schema, elementwise_type, registry.bind(_kernel)))

@@ -35,7 +35,7 @@ def _new_type(node: Node) -> list[Type]:
 
 
 def _slice_type(value: Value) -> Type:
-    return UNKNOWN if value.dtype is None else TensorType(value.dtype, value.shape and value.shape[1:])
+    return UNKNOWN if value.dtype is None else TensorType(value.dtype, value.static_shape and value.static_shape[1:])
 
 
 def _holding(node: Node, item: Type) -> list[Type]:
@@ -65,7 +65,7 @@ def _stacked_type(node: Node, count: Dimension = None) -> list[Type]:
 
 
 def _gathered_type(node: Node) -> list[Type]:
-    return _stacked_type(node, (node.input(1).shape or (None,))[0])
+    return _stacked_type(node, (node.input(1).static_shape or (None,))[0])
 
 
 def _ragged(type_: Type) -> Type:

@@ -135,7 +135,7 @@ class Draft(Wiring):
         return result
 
     def scalar(self, x: Value) -> Value:
-        return x if x.shape == () else x.reshape(())
+        return x if x.static_shape == () else x.reshape(())
 
     def shape(self, x: Value) -> Value:
         result: Value = self.op("Shape", x)

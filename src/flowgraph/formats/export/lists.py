@@ -256,7 +256,11 @@ def _is_zero(value: Value) -> bool:
 
 def _is_fixed(rows: Value) -> bool:
     """Whether the rows have a shape that was known in advance, which no hint can add to."""
-    return rows.shape is not None and len(rows.shape) > 1 and all(isinstance(n, int) and n > 0 for n in rows.shape[1:])
+    return (
+        rows.static_shape is not None
+        and len(rows.static_shape) > 1
+        and all(isinstance(n, int) and n > 0 for n in rows.static_shape[1:])
+    )
 
 
 def _sizes(b: Draft, element_shape: Value) -> Value:

@@ -40,7 +40,7 @@ def read_model(model: ModelProto, path: Path | None = None) -> Graph:
     functions.check_expansion(model.graph.node)
     reader = Reader(GraphBuilder(), tensors, functions)
     reader.read_main(model)
-    if any(value.shape != () for value in reader.presumed_scalars):
+    if any(value.static_shape != () for value in reader.presumed_scalars):
         reader = Reader(GraphBuilder(), tensors, functions, trusts_ranks=False)
         reader.read_main(model)
     return reader.b.graph
@@ -135,7 +135,7 @@ class Reader:
 
     def scalar(self, value: Value) -> Value:
         """A tensor of one element, with rank 0. In an open loop a rank is provisional, so `read_model` checks it."""
-        if value.shape == () and self._trusts_ranks:
+        if value.static_shape == () and self._trusts_ranks:
             self.presumed_scalars.append(value)
             return value
         return value.reshape(())

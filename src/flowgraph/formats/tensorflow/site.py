@@ -143,7 +143,11 @@ class Site:
         """The length of one axis if it is known, else None."""
 
         def size() -> int | None:
-            found = x.shape[axis] if x.shape is not None and -len(x.shape) <= axis < len(x.shape) else None
+            found = (
+                x.static_shape[axis]
+                if x.static_shape is not None and -len(x.static_shape) <= axis < len(x.static_shape)
+                else None
+            )
             return found if isinstance(found, int) else None
 
         return self._assume(size)

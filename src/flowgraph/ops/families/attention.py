@@ -70,9 +70,9 @@ def _masked(scores: Array, mask: Array | None, past: int, lengths: Array | None,
 
 def _head_shape(node: Node, index: int, attribute: str) -> tuple[Dimension, ...]:
     value, heads = node.input(index), node.attributes.get(attribute, 0)
-    if value.shape is None or len(value.shape) != 3 or heads < 1:
+    if value.static_shape is None or len(value.static_shape) != 3 or heads < 1:
         return sizes_of(value, 4)
-    batch, time, width = value.shape
+    batch, time, width = value.static_shape
     return batch, heads, time, width // heads if isinstance(width, int) else None
 
 

@@ -77,12 +77,12 @@ def _power_of_two(x: Array, saturate: int, round_mode: str) -> Any:
 
 
 def _type_by_attribute(node: Node) -> list[Type]:
-    return [TensorType(from_code(node.attributes["to"]), node.input(0).shape)]
+    return [TensorType(from_code(node.attributes["to"]), node.input(0).static_shape)]
 
 
 def _type_by_example(node: Node) -> list[Type]:
     dtype = node.input(1).dtype
-    return [UNKNOWN if dtype is None else TensorType(dtype, node.input(0).shape)]
+    return [UNKNOWN if dtype is None else TensorType(dtype, node.input(0).static_shape)]
 
 
 @prepared("Cast", infer=_type_by_attribute)

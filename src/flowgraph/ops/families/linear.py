@@ -72,7 +72,7 @@ def _einsum_shape(equation: str, shapes: list[Shape | None]) -> Shape | None:
 
 def _einsum_type(node: Node) -> list[Type]:
     [type_] = elementwise_type(node)
-    shapes = [node.input(index).shape for index in range(len(node.inputs))]
+    shapes = [node.input(index).static_shape for index in range(len(node.inputs))]
     shape = _einsum_shape(node.attributes["equation"], shapes)
     return [TensorType(type_.dtype, shape) if isinstance(type_, TensorType) else type_]
 

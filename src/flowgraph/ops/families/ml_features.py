@@ -34,7 +34,7 @@ def _listed(attributes: Mapping[str, Any], prefix: str) -> Array:
 
 
 def _as_floats(node: Node) -> list[Type]:
-    return [TensorType(FLOAT32, node.input(0).shape)]
+    return [TensorType(FLOAT32, node.input(0).static_shape)]
 
 
 def _per_feature(values: Array, x: Array) -> Array:
@@ -83,7 +83,7 @@ def normalizer(x: Array, *, norm: str) -> Any:
 def _extracted_type(node: Node) -> list[Type]:
     x, indices = node.input(0), fixed_shape(node.input(1).type)
     count = None if indices is None else math.prod(indices)
-    return [tensor(x.dtype, (*(x.shape[:-1] or (1,)), count) if x.shape else None)]
+    return [tensor(x.dtype, (*(x.static_shape[:-1] or (1,)), count) if x.static_shape else None)]
 
 
 @kernel("ArrayFeatureExtractor", domain=DOMAIN, infer=_extracted_type)
@@ -135,7 +135,7 @@ def _translator(keys: Array, values: Array, default: Any) -> Kernel:
 
 
 def _encoded_type(node: Node) -> list[Type]:
-    return [TensorType(_listed(node.attributes, "values").dtype, node.input(0).shape)]
+    return [TensorType(_listed(node.attributes, "values").dtype, node.input(0).static_shape)]
 
 
 @prepared("LabelEncoder", domain=DOMAIN, infer=_encoded_type)
@@ -160,7 +160,7 @@ def _by_position(b: Emitter, call: Call) -> Any:
 
 def _mapped_type(node: Node) -> list[Type]:
     x = node.input(0)
-    return [tensor(None if x.dtype is None else INT64 if x.dtype == STRING else STRING, x.shape)]
+    return [tensor(None if x.dtype is None else INT64 if x.dtype == STRING else STRING, x.static_shape)]
 
 
 @prepared("CategoryMapper", domain=DOMAIN, infer=_mapped_type)
@@ -173,7 +173,7 @@ def category_mapper(node: Node) -> Kernel:
 
 
 def _one_hot_type(node: Node) -> list[Type]:
-    shape, categories = node.input(0).shape, _listed(node.attributes, "cats")
+    shape, categories = node.input(0).static_shape, _listed(node.attributes, "cats")
     return [TensorType(FLOAT32, None if shape is None else (*shape, len(categories)))]
 
 

@@ -23,4 +23,4 @@ def tensor(dtype: DType | None, shape: Shape | None = None) -> Type:
 
 def sizes_of(value: Value, rank: int) -> Shape:
     """The static shape of an input that the kernel accepts at this rank only."""
-    return value.shape if value.shape is not None and len(value.shape) == rank else (None,) * rank
+    return value.static_shape if value.static_shape is not None and len(value.static_shape) == rank else (None,) * rank

@@ -38,7 +38,7 @@ def _standardize(rows: Array, epsilon: float) -> tuple[Array, Array, Array]:
 
 def _layer_types(node: Node) -> list[Type]:
     x, axis = node.input(0), node.attributes["axis"]
-    shape = None if x.shape is None else (*x.shape[:axis], *[1] * len(x.shape[axis:]))
+    shape = None if x.static_shape is None else (*x.static_shape[:axis], *[1] * len(x.static_shape[axis:]))
     return [x.type, *[tensor(from_code(node.attributes["stash_type"]), shape)] * 2]
 
 
@@ -56,7 +56,7 @@ def layer_normalization(
     return like(y, x), *(each.reshape(shape).astype(from_code(stash_type)) for each in statistics[: outputs - 1])
 
 
-@kernel("RMSNormalization", infer=lambda node: [tensor(node.input(1).dtype, node.input(0).shape)])
+@kernel("RMSNormalization", infer=lambda node: [tensor(node.input(1).dtype, node.input(0).static_shape)])
 def rms_normalization(x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int) -> Array:
     rows = _rows(x, axis_of(axis, x.ndim))
     y = (rows * _inverse_rms(rows, epsilon)).reshape(x.shape)

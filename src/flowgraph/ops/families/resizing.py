@@ -87,15 +87,15 @@ def _resized_axes(shape: Sequence[int], scales: Any, sizes: Any, attributes: Map
 
 def _resized_type(node: Node) -> list[Type]:
     x, given = node.input(0), [node.optional_input(index) for index in (2, 3)]
-    if x.shape is None:
+    if x.static_shape is None:
         return [tensor(x.dtype)]
-    shape: list[Dimension] = [None] * len(x.shape)
+    shape: list[Dimension] = [None] * len(x.static_shape)
     if all(value is None or value.constant is not None for value in given):
         scales, sizes = (None if value is None else value.constant for value in given)
-        known = [isinstance(size, int) for size in x.shape]
-        stand_ins = [size if isinstance(size, int) else 1 for size in x.shape]
+        known = [isinstance(size, int) for size in x.static_shape]
+        stand_ins = [size if isinstance(size, int) else 1 for size in x.static_shape]
         with suppress(ValueError, OverflowError), np.errstate(all="ignore"):
-            axes, shape = _resized_axes(stand_ins, scales, sizes, node.attributes), list(x.shape)
+            axes, shape = _resized_axes(stand_ins, scales, sizes, node.attributes), list(x.static_shape)
             for index, axis in axes.items():
                 if _is_given(sizes):
                     settled = all(known) or node.attributes["keep_aspect_ratio_policy"] == "stretch"

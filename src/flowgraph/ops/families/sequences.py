@@ -79,9 +79,13 @@ def concat_from_sequence(sequence: Sequence[Array], *, axis: int, new_axis: int)
 def _pieces_type(node: Node) -> list[Type]:
     data, split, axis = node.input(0), node.optional_input(1), node.attributes["axis"]
     split_rank, keepdims = 0 if split is None else split.ndim, node.attributes["keepdims"]
-    if data.shape is None or not -len(data.shape) <= axis < len(data.shape) or (split_rank is None and not keepdims):
+    if (
+        data.static_shape is None
+        or not -len(data.static_shape) <= axis < len(data.static_shape)
+        or (split_rank is None and not keepdims)
+    ):
         return [SequenceType(tensor(data.dtype))]
-    sizes = list(data.shape)
+    sizes = list(data.static_shape)
     sizes[axis] = 1 if split is None else None
     if not (keepdims or split_rank):
         del sizes[axis]

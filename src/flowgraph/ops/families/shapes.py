@@ -31,10 +31,10 @@ def _reshaped_type(node: Node) -> list[Type]:
     data, wanted = node.input(0), described_shape(node.input(1), least=-1)
     if data.dtype is None or wanted is None:
         return [UNKNOWN if data.dtype is None else TensorType(data.dtype)]
-    old = dict(enumerate(data.shape or ()))
+    old = dict(enumerate(data.static_shape or ()))
     copied = [] if node.attributes["allowzero"] else [axis for axis, size in enumerate(wanted) if size == 0]
     rest = None
-    if data.shape is not None:
+    if data.static_shape is not None:
         # A copied size cancels out, so it need not be known.
         have = [size for axis, size in old.items() if axis not in copied]
         given = [size for axis, size in enumerate(wanted) if axis not in copied and size != -1]
@@ -89,7 +89,7 @@ def transpose(data: Array, *, perm: tuple[int, ...] | None = None) -> Array:
 
 def _expanded_type(node: Node) -> list[Type]:
     data, wanted = node.input(0), described_shape(node.input(1))
-    return [UNKNOWN if data.dtype is None else TensorType(data.dtype, broadcast([data.shape, wanted]))]
+    return [UNKNOWN if data.dtype is None else TensorType(data.dtype, broadcast([data.static_shape, wanted]))]
 
 
 @kernel("Expand", infer=_expanded_type)

@@ -15,10 +15,14 @@ _LAPACK_FLOATS = frozenset({"float32", "float64"})
 
 def _solution_type(node: Node) -> list[Type]:
     a, b = node.wired_inputs()
-    if a.shape is None or b.shape is None:
+    if a.static_shape is None or b.static_shape is None:
         return [tensor(b.dtype, None)]
-    stacked = b.shape[:-2] if len(a.shape) == 2 else (None,) * (max(len(a.shape), len(b.shape)) - 2)
-    return [tensor(b.dtype, (*stacked, *b.shape[-2:]))]
+    stacked = (
+        b.static_shape[:-2]
+        if len(a.static_shape) == 2
+        else (None,) * (max(len(a.static_shape), len(b.static_shape)) - 2)
+    )
+    return [tensor(b.dtype, (*stacked, *b.static_shape[-2:]))]
 
 
 @own_op("Solve", "a: T, b: T -> x: T", _solution_type, T=_LAPACK_FLOATS)

@@ -63,7 +63,7 @@ def regex_full_match(node: Node) -> Kernel:
 
 
 def _tokens_type(node: Node) -> list[Type]:
-    shape = node.input(0).shape
+    shape = node.input(0).static_shape
     return [TensorType(STRING, None if shape is None else (*shape, None))]
 
 
@@ -106,7 +106,7 @@ _CASES = {"NONE": str, "LOWER": _by_letter(str.lower), "UPPER": _by_letter(str.u
 
 
 def _normalized_type(node: Node) -> list[Type]:
-    shape = node.input(0).shape
+    shape = node.input(0).static_shape
     return [TensorType(STRING, shape and (*shape[:-1], None))]
 
 

@@ -23,7 +23,7 @@ Update = Callable[..., tuple[Array, ...]]
 
 
 def _dropout_types(node: Node) -> list[Type]:
-    return [node.input(0).type, tensor(BOOL, node.input(0).shape)]
+    return [node.input(0).type, tensor(BOOL, node.input(0).static_shape)]
 
 
 @prepared("Dropout", deterministic=False, infer=_dropout_types)
@@ -85,7 +85,9 @@ def _optimizer(name: str, update: Update, statistics: int) -> None:
         count = len(node.outputs) // (1 + statistics) or 1
         groups = [range(2 + port % count, len(node.inputs), count) for port in range(len(node.outputs))]
         inputs = [[node.input(index) for index in group] for group in groups]
-        return [tensor(each[0].dtype if each else None, broadcast(value.shape for value in each)) for each in inputs]
+        return [
+            tensor(each[0].dtype if each else None, broadcast(value.static_shape for value in each)) for each in inputs
+        ]
 
     def prepare(node: Node) -> Kernel:
         attributes, count = dict(node.attributes), len(node.outputs) // (1 + statistics)
