@@ -11,21 +11,8 @@ from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.graphs import SharedGraph
 from flowgraph.capi.table import OPTIONS, Code
 from flowgraph.capi.values import Datum, results_of
-from flowgraph.exec.plan import Plan
 from flowgraph.exec.session import Session
 from flowgraph.ir.errors import LimitError
-
-
-class SharedSession(Session):
-    """What an `fg_session` stands for. A plan is a private copy, so only making one has to keep edits out."""
-
-    def __init__(self, shared: SharedGraph, engine: str) -> None:
-        super().__init__(shared.graph, engine)
-        self.graph_lock = shared.lock
-
-    def _new_plan(self, key: Any) -> Plan:
-        with self.graph_lock:
-            return super()._new_plan(key)
 
 
 class _Options(ctypes.Structure):
@@ -42,8 +29,8 @@ class _CancelFlag(threading.Event):
         return bool(self.options.cancelled)
 
 
-def session_new(shared: SharedGraph, engine: str | None) -> SharedSession:
-    return SharedSession(shared, engine or "auto")
+def session_new(shared: SharedGraph, engine: str | None) -> Session:
+    return Session(shared.graph, engine or "auto")
 
 
 def run(session: Session, names: list[str], fed: list[Datum], fetches: list[str], options: int | None) -> list[Datum]:

@@ -43,7 +43,6 @@ class Session:
         self.graph, self.engine = graph, engine
         self._plans: dict[tuple[tuple[Any, ...], tuple[Any, ...]], Plan] = {}
         self._version = graph.version
-        self._lock = threading.Lock()
 
     def run(
         self,
@@ -179,7 +178,8 @@ class Session:
         return dict(zip(inputs if len(feeds) == len(inputs) else required, feeds))
 
     def _new_plan(self, key: tuple[tuple[Key, ...], tuple[Key, ...]]) -> Plan:
-        with self._lock:
+        # A plan is a private copy, so only making one has to keep out the edits of other threads.
+        with self.graph.lock:
             if self._version != self.graph.version:
                 self._plans = {}
                 self._version = self.graph.version

@@ -10,9 +10,9 @@ import numpy as np
 
 from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.graphs import SharedGraph
-from flowgraph.capi.sessions import SharedSession
 from flowgraph.capi.table import DTYPES, Code
 from flowgraph.capi.values import Datum, checked_index
+from flowgraph.exec.session import Session
 from flowgraph.formats.tensorflow import TABLE, GraphDef, NodeDef, graph_from, output_count
 from flowgraph.ir.dtypes import name_of
 from flowgraph.ir.graph import Graph
@@ -31,7 +31,7 @@ class NodeDefs:
         self.graphdef = GraphDef(versions={"producer": _PRODUCER})
         self.positions: dict[str, int] = {}
         self.lock = threading.Lock()
-        self.translation: tuple[SharedGraph, SharedSession] | None = None
+        self.translation: tuple[SharedGraph, Session] | None = None
         # For the first so many nodes, a graph that knows the types of their outputs.
         self.typed_in: list[Graph] = []
 
@@ -161,12 +161,12 @@ def tf_export(graph: NodeDefs) -> Datum:
         return Datum(np.frombuffer(graph.graphdef.SerializeToString(), np.uint8))
 
 
-def tf_session(graph: NodeDefs, targets: list[str]) -> SharedSession:
+def tf_session(graph: NodeDefs, targets: list[str]) -> Session:
     """A session in which a target `^name` can be fetched, which runs that node and gives nothing of interest."""
     with graph.lock:
         if graph.translation is None:
             shared = SharedGraph(graph_from(graph.graphdef))
-            graph.translation = shared, SharedSession(shared, "auto")
+            graph.translation = shared, Session(shared.graph)
         shared, session = graph.translation
     with shared.lock:
         for target in targets:
