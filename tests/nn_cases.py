@@ -8,6 +8,14 @@ from oracle import load, one_node_model
 
 import flowgraph as fg
 
+# What each `post_transform` makes of rows of scores.
+TRANSFORMS = {
+    "NONE": lambda s: s,
+    "SOFTMAX": lambda s: np.exp(s) / np.exp(s).sum(1, keepdims=True),
+    "LOGISTIC": lambda s: 1 / (1 + np.exp(-s)),
+    "SOFTMAX_ZERO": lambda s: TRANSFORMS["SOFTMAX"](np.where(s == 0, -np.inf, s)),
+}
+
 
 def normal(*shape, dtype=np.float32):
     """Random numbers that depend on the shape only."""
@@ -24,10 +32,10 @@ def each(name, cases):
     return pytest.mark.parametrize(name, cases, ids=lambda case: str(case).replace(" ", "")[:150])
 
 
-def run_op(op, inputs, opset=29, **options):
+def run_op(op, inputs, opset=29, engine="auto", **options):
     model, feeds = one_node_model(op, inputs, opset=opset, **options)
     graph = load(model)
-    return list(fg.Session(graph).run(graph.outputs, feeds))
+    return list(fg.Session(graph, engine).run(graph.outputs, feeds))
 
 
 def assert_refused(words, op, inputs, **options):

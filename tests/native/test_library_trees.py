@@ -16,7 +16,7 @@ from flowgraph.exec.native.library.tree_descent import symmetric_levels
 from flowgraph.ops.families.ml_ensemble import parse
 
 MODES = [f"BRANCH_{name}" for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")]
-TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
+TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
 # Few values, so that rows often land exactly on thresholds.
 VALUES = [-np.inf, -1.0, 0.0, 0.1, 1.0, 2.0, np.inf]
 WIDTH = 4
@@ -99,7 +99,7 @@ def sets_node(x, **changes):
 
 
 @settings(quick, max_examples=8)
-@given(randoms, st.integers(0, 4))
+@given(randoms, st.integers(0, 3))
 def test_sets_and_shared_leaves(random, transform):
     x = rows(random, [np.float32, np.float64])
     assert_matches_kernel(sets_node(x, post_transform=transform), [x])

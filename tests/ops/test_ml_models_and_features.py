@@ -1,13 +1,12 @@
 import numpy as np
 import onnx
-from nn_cases import assert_refused, combinations, each, normal, run_op
+from nn_cases import TRANSFORMS, assert_refused, combinations, each, normal, run_op
 from onnx import TensorProto, helper
 from oracle import assert_model_matches, assert_op_matches, load, one_node_model
 
 ML = {"domain": "ai.onnx.ml", "opset": 1}
 X = normal(30, 4)
 WORDS = np.array([["b", "", "zebra"], ["a", "é", "b"]], object)
-TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
 KERNELS = combinations(kernel_type=["LINEAR", "POLY", "RBF", "SIGMOID"], kernel_params=[[0.3, 0.5, 3.0]])
 
 
@@ -16,19 +15,41 @@ def numbers(count):
 
 
 @each("transform", TRANSFORMS)
-@each("columns", [1, 2, 3])
+@each("columns", [2, 3])
 def test_linear_models(transform, columns):
     model = {"coefficients": numbers(4 * columns), "intercepts": numbers(columns), "post_transform": transform, **ML}
     assert_op_matches("LinearRegressor", [X], targets=columns, **model)
-    assert_op_matches("LinearClassifier", [X], outputs=2, classlabels_ints=[9, 4, 6][: max(columns, 2)], **model)
-    labels = ["x", "y", "z"][: max(columns, 2)]
+    assert_op_matches("LinearClassifier", [X], outputs=2, classlabels_ints=[9, 4, 6][:columns], **model)
+    labels = ["x", "y", "z"][:columns]
     assert_op_matches("LinearClassifier", [np.int64(X[0] * 3)], outputs=2, classlabels_strings=labels, **model)
 
 
+@each("transform", TRANSFORMS)
+def test_one_column_of_scores_is_transformed(transform):
+    """onnxruntime leaves out most of these transforms, and gives labels that its scores contradict."""
+    model = {"coefficients": numbers(4), "post_transform": transform, **ML}
+    margin, function = X @ normal(4)[:, None] + 0.2, TRANSFORMS[transform]
+    for op, offset in [("LinearRegressor", "intercepts"), ("SVMRegressor", "rho")]:
+        np.testing.assert_allclose(run_op(op, [X], **model, **{offset: [0.2]})[0], function(margin), atol=1e-6)
+    labels, scores = run_op("LinearClassifier", [X], outputs=2, classlabels_ints=[0, 1], intercepts=[0.2], **model)
+    np.testing.assert_allclose(scores, function(np.hstack([-margin, margin])), atol=1e-6)
+    np.testing.assert_array_equal(labels, scores.argmax(1))
+
+
+@each("transform", ["LOGISTIC", "SOFTMAX"])
+def test_transformed_decisions_between_two_classes_favour_the_label(transform):
+    model = {"vectors_per_class": [1, 1], "support_vectors": numbers(8), "coefficients": [1.0, -1.0], "rho": [0.0]}
+    model |= {"classlabels_ints": [0, 1], "post_transform": transform, "outputs": 2, **ML}
+    labels, scores = run_op("SVMClassifier", [X], **model)
+    margin = X @ (normal(8)[:4] - normal(8)[4:])
+    np.testing.assert_allclose(scores, TRANSFORMS[transform](np.stack([margin, -margin], 1)), atol=1e-6)
+    np.testing.assert_array_equal(labels, scores.argmax(1))
+
+
 @each("kernel", KERNELS)
-@each("classes", [2, 3, 5])
-@each("scores", ["NONE", "LOGISTIC", "SOFTMAX", "probabilities"])
-def test_support_vector_classifier(kernel, classes, scores):
+@each("case", [(2, "NONE"), (2, "probabilities"), (3, "NONE"), (3, "LOGISTIC"), (5, "SOFTMAX"), (5, "probabilities")])
+def test_support_vector_classifier(kernel, case):
+    classes, scores = case
     counts, pairs = [2, 3, 1, 2, 2][:classes], classes * (classes - 1) // 2
     model = {"vectors_per_class": counts, "support_vectors": numbers(4 * sum(counts)), "rho": numbers(pairs), **kernel}
     model |= {"coefficients": numbers((classes - 1) * sum(counts)), "classlabels_ints": range(3, 3 + classes)}
@@ -41,7 +62,9 @@ def test_support_vector_classifier(kernel, classes, scores):
 @each("change", [np.abs, np.negative])
 def test_support_vector_classifier_without_vectors(labels, change):
     model = {"coefficients": change(normal(4 * len(labels))).tolist(), "rho": [0.2], "kernel_params": [0.0] * 3}
-    assert_op_matches("SVMClassifier", [X], outputs=2, classlabels_strings=labels, **ML, **model)
+    chosen, scores = run_op("SVMClassifier", [X], outputs=2, classlabels_strings=labels, **ML, **model)
+    np.testing.assert_allclose(scores, X @ np.reshape(model["coefficients"], (-1, 4)).T + 0.2, atol=1e-6)
+    np.testing.assert_array_equal(chosen, np.take(labels, scores.argmax(1)))
 
 
 @each("kernel", KERNELS)
@@ -60,8 +83,15 @@ def test_numeric_features(dtype):
     assert_op_matches("FeatureVectorizer", [x, x[:, :1], x], inputdimensions=[4, 2, 3], **ML)
     assert_op_matches("ArrayFeatureExtractor", [x, np.array([[3, 0], [1, 1]])], **ML)
     assert_op_matches("ArrayFeatureExtractor", [x[0], np.array([2])], **ML)
-    for norm in ("MAX", "L1", "L2"):
+    for norm in ("L1", "L2"):
         assert_op_matches("Normalizer", [np.vstack([x, 0 * x[:1]])], norm=norm, **ML)
+
+
+def test_normalizer_divides_by_a_magnitude():
+    """As scikit-learn does. onnxruntime divides by the signed maximum."""
+    (y,) = run_op("Normalizer", [np.float32([[1, -4], [-1, -2], [0, 0]])], norm="MAX", **ML)
+    assert y.tolist() == [[0.25, -1], [-0.5, -1], [0, 0]]
+    np.testing.assert_allclose(run_op("Normalizer", [np.float32([3e30, 4e30])], norm="L2", **ML)[0], [0.6, 0.8], 1e-6)
 
 
 def test_imputer_and_binarizer():

@@ -1,5 +1,7 @@
+import math
+
 import numpy as np
-from nn_cases import assert_refused, combinations, each, run_op
+from nn_cases import TRANSFORMS, assert_refused, combinations, each, run_op
 from oracle import assert_op_matches
 
 ML = {"domain": "ai.onnx.ml"}
@@ -40,8 +42,74 @@ def test_thresholds_and_missing_values(mode):
     )
 
 
-def test_a_single_target_gets_only_the_first_vote_of_a_leaf():
-    assert_op_matches("TreeEnsembleRegressor", [ROWS], opset=1, n_targets=1, **ML, **forest("target", [0, 0, 0]))
+def stump(prefix, votes):
+    """One split, at 0. Each vote is a leaf (1 for the left, 2 for the right), a target and a weight."""
+    nodes = {"treeids": [0] * 3, "nodeids": [0, 1, 2], "featureids": [0] * 3, "values": [0.0] * 3}
+    nodes |= {"modes": ["BRANCH_LT", "LEAF", "LEAF"], "truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0]}
+    columns = dict(zip(["nodeids", "ids", "weights"], zip(*votes)), treeids=[0] * len(votes))
+    return {f"nodes_{k}": v for k, v in nodes.items()} | {f"{prefix}_{k}": v for k, v in columns.items()} | ML
+
+
+LEFT_AND_RIGHT = np.float32([[-1], [1]])
+
+
+def test_all_votes_of_a_leaf_count_unless_they_report_its_id(engine):
+    for weights, expected in [([0.5, 0.5, 3.0, 4.0], [1, 7]), ([1.0, 1.0, 2.0, 2.0], [1, 2])]:
+        trees = stump("target", list(zip([1, 1, 2, 2], [0] * 4, weights)))
+        (y,) = run_op("TreeEnsembleRegressor", [LEFT_AND_RIGHT], 3, engine, n_targets=1, **trees)
+        assert y.ravel().tolist() == expected
+
+
+@each("transform", TRANSFORMS)
+def test_a_single_target_is_transformed(transform, engine):
+    trees = stump("target", [(1, 0, -1.0), (2, 0, 3.0)])
+    (y,) = run_op("TreeEnsembleRegressor", [LEFT_AND_RIGHT], 3, engine, n_targets=1, post_transform=transform, **trees)
+    np.testing.assert_allclose(y, TRANSFORMS[transform](np.array([[-1.0], [3.0]])), rtol=1e-6)
+
+
+def test_probit_inverts_the_normal_distribution(engine):
+    trees = stump("target", [(1, 0, 0.001), (1, 1, 0.0), (2, 0, 0.975), (2, 1, 1.0)])
+    (y,) = run_op("TreeEnsembleRegressor", [LEFT_AND_RIGHT], 3, engine, n_targets=2, post_transform="PROBIT", **trees)
+    np.testing.assert_allclose([math.erfc(-z / 2**0.5) / 2 for z in y[:, 0].tolist()], [0.001, 0.975], rtol=2e-6)
+    assert y[:, 1].tolist() == [-np.inf, np.inf]
+
+
+FIRST, SECOND = [(1, 0, 0.4), (2, 0, 0.7)], [(1, 1, 0.4), (2, 1, 0.7)]
+BOTH = [(1, 0, -0.9), (1, 1, -0.2), (2, 0, 0.6), (2, 1, 0.1)]
+# Votes, base values, the transform, and each row's scores before it.
+BINARY_FORMS = {
+    "a forest's probability": (FIRST, None, "NONE", [[0.6, 0.4], [0.3, 0.7]]),
+    "a probability on the second class": (SECOND, None, "NONE", [[0.6, 0.4], [0.3, 0.7]]),
+    "a raw margin": ([(1, 0, -0.4), (2, 0, 0.2)], [0.1], "NONE", [[0.3, -0.3], [-0.3, 0.3]]),
+    "LightGBM with no negative leaf": (FIRST, None, "LOGISTIC", [[-0.4, 0.4], [-0.7, 0.7]]),
+    "a logit with a base": (FIRST, [-0.5], "LOGISTIC", [[0.1, -0.1], [-0.2, 0.2]]),
+    "a logit with its base listed twice": (FIRST, [-0.5, -0.5], "LOGISTIC", [[0.1, -0.1], [-0.2, 0.2]]),
+    "a logit on the second class": (SECOND, [0.5, -0.5], "LOGISTIC", [[0.1, -0.1], [-0.2, 0.2]]),
+    "softmax of the first class": (FIRST, None, "SOFTMAX", [[-0.4, 0.4], [-0.7, 0.7]]),
+    "softmax of the second class": (SECOND, None, "SOFTMAX", [[0, 0.4], [0, 0.7]]),
+    "LightGBM's multiclass": (BOTH, None, "SOFTMAX", [[-0.9, -0.2], [0.6, 0.1]]),
+    "XGBoost's softprob": (BOTH, [0.3, -0.3], "SOFTMAX", [[-0.6, -0.5], [0.9, -0.2]]),
+    "CatBoost with a bias": (BOTH, [-0.3, 0.3], "LOGISTIC", [[-1.2, 0.1], [0.3, 0.4]]),
+}
+
+
+@each("form", BINARY_FORMS)
+def test_a_binary_label_is_the_class_with_the_higher_score(form, engine):
+    votes, base, transform, raw = BINARY_FORMS[form]
+    attributes = {"classlabels_int64s": [-1, 7], "base_values": base, "post_transform": transform, "outputs": 2}
+    labels, scores = run_op(
+        "TreeEnsembleClassifier", [LEFT_AND_RIGHT], 3, engine, **attributes, **stump("class", votes)
+    )
+    np.testing.assert_allclose(scores, TRANSFORMS[transform](np.array(raw)), atol=1e-6)
+    assert labels.tolist() == [[-1, 7][each] for each in np.argmax(raw, 1)]
+
+
+@each("transform", TRANSFORMS)
+def test_a_class_without_votes_competes_with_its_score(transform, engine):
+    trees = stump("class", [(1, 1, -1.0), (1, 2, -2.0), (2, 1, 1.0), (2, 2, 2.0)])
+    attributes = {"classlabels_int64s": [0, 1, 2], "post_transform": transform, "outputs": 2}
+    labels, scores = run_op("TreeEnsembleClassifier", [LEFT_AND_RIGHT], 3, engine, **attributes, **trees)
+    assert labels.tolist() == scores.argmax(1).tolist() == [int(transform == "SOFTMAX_ZERO"), 2]
 
 
 @each("attributes", combinations(aggregate_function=["SUM", "AVERAGE", "MIN", "MAX"], base_values=[None, [1.0, 2, 3]]))
@@ -50,27 +118,19 @@ def test_aggregates(attributes):
     assert_op_matches("TreeEnsembleRegressor", [ROWS], opset=3, n_targets=3, **ML, **trees, **attributes)
 
 
-@each("transform", ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"])
+@each("transform", TRANSFORMS)
 @each("labels", [{"classlabels_int64s": [7, 5, 3, 1]}, {"classlabels_strings": ["a", "b", "c", "d"]}])
 def test_many_classes(transform, labels):
-    trees = forest("class", [1, 2, 3], lowest=0 if transform == "PROBIT" else -1)
-    check_classifier(post_transform=transform, atol=1e-3 if transform == "PROBIT" else 1e-6, **labels, **trees)
+    check_classifier(post_transform=transform, **labels, **forest("class", [0, 1, 2, 3]))
 
 
-@each("voted", [[0], [1], [0, 1]])
-@each(
-    "attributes", combinations(post_transform=["NONE", "LOGISTIC", "SOFTMAX"], base_values=[None, [0.1], [0.1, -0.2]])
-)
-def test_two_classes(voted, attributes):
-    check_classifier(classlabels_int64s=[0, 1] if voted == [0, 1] else [5, 7], **forest("class", voted), **attributes)
-    check_classifier(classlabels_strings=["no", "yes"], opset=1, **forest("class", voted, lowest=0), **attributes)
+@each("attributes", combinations(post_transform=["NONE", "LOGISTIC"], base_values=[None, [0.1]]))
+def test_two_classes(attributes):
+    check_classifier(classlabels_int64s=[5, 7], **forest("class", [0]), **attributes)
 
 
-def test_labels_are_the_listed_ones_when_both_classes_have_votes():
-    """CatBoost writes such models. onnxruntime 1.32 answers 0 or 1 for them, whatever the labels."""
-    options = {"outputs": 2, **ML, **forest("class", [0, 1])}
-    labels, scores = run_op("TreeEnsembleClassifier", [ROWS], 1, classlabels_int64s=[-1, 7], **options)
-    np.testing.assert_array_equal(labels, np.where(scores[:, 1] > 0, 7, -1))
+def test_a_forest_with_two_named_classes():
+    check_classifier(classlabels_strings=["no", "yes"], opset=1, **forest("class", [0], lowest=0))
 
 
 @each("trees", [6, 10, 14, 30, 100])

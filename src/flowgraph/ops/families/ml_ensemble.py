@@ -12,7 +12,7 @@ from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT64, DType
 from flowgraph.ir.graph import Node
 from flowgraph.ops.common import choice
-from flowgraph.ops.families.ml_scores import FLOAT32, TRANSFORMS, both_classes, class_labels, transformed
+from flowgraph.ops.families.ml_scores import FLOAT32, TRANSFORMS, both_classes, class_labels, classified, transformed
 
 # The columns of `Ensemble.children`.
 PASSED, FAILED, MISSING = range(3)
@@ -54,9 +54,10 @@ class Ensemble:
     transform: str
     # None for a regressor.
     labels: Array | None
-    # Which targets have any vote, and whether no vote is negative.
-    voted: Array
-    nonnegative: bool
+    # The one target that a binary classifier votes for, if so. Whichever it is, it holds the second class's score.
+    lone_target: int | None
+    # Whether that score is a probability, and not a margin around 0.
+    is_probability: bool
 
     @property
     def dtype(self) -> DType:
@@ -77,28 +78,13 @@ class Ensemble:
             scores = scores / max(len(self.roots), 1)
         elif self.aggregate != "SUM":
             scores = np.where(scores == self.start, 0, scores)
-        if self.labels is not None and self.targets == 2:
-            labels, scores = self._decide_between_two(self.labels, *scores.T)
-            return labels, scores.astype(dtype, copy=False)
         scores = scores + self.base if self.base.size else scores
-        result = transformed(scores, self.transform).astype(dtype, copy=False)
         if self.labels is None:
-            return result
-        return self.labels[(scores if self.base.size else np.where(self.voted, scores, -np.inf)).argmax(1)], result
-
-    def _decide_between_two(self, labels: Array, first: Array, second: Array) -> tuple[Array, Array]:
-        """Follows onnxruntime, for which converters write these models, except that a label is always a listed one."""
-        if len(self.base) == 2 and self.voted[1]:
-            second = first + self.base[1]
-            first = -second if self.voted[0] else first
-        elif self.base.size and self.voted[0]:
-            first = first + self.base[0]
-        # Votes for one class only are for the second, whichever they name: as a probability if none is negative.
-        is_probability = self.nonnegative and not self.voted.all()
-        chosen = labels.take((second if self.voted[1] else first) > (0.5 if is_probability else 0))
-        if self.voted[1] or len(self.base) == 2:
-            return chosen, transformed(np.stack([first, second], 1), self.transform)
-        return chosen, both_classes(first, self.transform, is_probability=is_probability)
+            return transformed(scores, self.transform).astype(dtype, copy=False)
+        if self.lone_target is not None:
+            scores = both_classes(scores[:, self.lone_target], is_probability=self.is_probability)
+        labels, scores = classified(scores, self.labels, self.transform)
+        return labels, scores.astype(dtype, copy=False)
 
 
 class _Nodes(NamedTuple):
@@ -146,8 +132,7 @@ def parse(node: Node) -> Ensemble:
     owners, members = _members(nodes.modes, splits, _column(attributes, "membership_values", dtype))
     votes = np.flatnonzero(is_leaf[nodes.vote_nodes])
     votes = votes[np.argsort(nodes.vote_nodes[votes], kind="stable")]
-    if targets == 1:
-        # skl2onnx's decision paths repeat a leaf's vote for each class, and rely on onnxruntime reading only the first.
+    if targets == 1 and _reports_leaves(attributes):
         votes = votes[np.unique(nodes.vote_nodes[votes], return_index=True)[1]]
     every_node = np.arange(len(is_leaf) + 1)
     return Ensemble(
@@ -164,12 +149,24 @@ def parse(node: Node) -> Ensemble:
         width=int(nodes.features[~is_leaf].max(initial=-1)) + 1,
         targets=targets,
         aggregate=aggregate,
-        base=base,
+        base=np.resize(base, targets) if base.size else base,
         transform=transform,
         labels=labels,
-        voted=np.bincount(nodes.vote_targets, minlength=0 if labels is None else targets) > 0,
-        nonnegative=bool((nodes.vote_weights >= 0).all()),
+        lone_target=_lone_target(nodes.vote_targets, transform) if labels is not None and targets == 2 else None,
+        is_probability=transform == "PROBIT" or (transform == "NONE" and bool((nodes.vote_weights >= 0).all())),
     )
+
+
+def _reports_leaves(attributes: Mapping[str, Any]) -> bool:
+    """skl2onnx finds decision paths by a tree whose leaves vote their own ids, once for each class, to count once."""
+    weights = _column(attributes, "target_weights", float)
+    return weights.size > 0 and np.array_equal(weights, _column(attributes, "target_nodeids", float))
+
+
+def _lone_target(vote_targets: Array, transform: str) -> int | None:
+    voted = np.unique(vote_targets).tolist()
+    # A softmax of the second class's score against the first's 0 already gives both probabilities.
+    return None if len(voted) != 1 or (voted == [1] and transform.startswith("SOFTMAX")) else voted[0]
 
 
 def _column(attributes: Mapping[str, Any], name: str, dtype: Any) -> Array:

@@ -75,9 +75,9 @@ def binarizer(x: Array, *, threshold: float) -> Array:
 
 @kernel("Normalizer", domain=DOMAIN, infer=_as_floats)
 def normalizer(x: Array, *, norm: str) -> Any:
-    rows, order = as_rows(x).astype(FLOAT32, copy=False), choice("norm", norm, {"MAX": None, "L1": 1, "L2": 2})
-    norms = np.linalg.norm(rows, order, 1, keepdims=True) if order else rows.max(1, keepdims=True, initial=-np.inf)
-    return (rows / np.where(norms == 0, 1, norms)).reshape(x.shape)
+    rows, order = as_rows(x).astype(FLOAT32, copy=False), choice("norm", norm, {"MAX": np.inf, "L1": 1, "L2": 2})
+    norms = np.linalg.norm(rows.astype(np.float64), order, 1, keepdims=True)
+    return (rows / np.where(norms == 0, 1, norms)).astype(FLOAT32).reshape(x.shape)
 
 
 def _extracted_type(node: Node) -> list[Type]:

@@ -12,12 +12,11 @@ import numpy as np
 from flowgraph.exec.native.library.routine import Routine, Spec
 from flowgraph.exec.native.library.tiles import Matrix
 from flowgraph.exec.native.library.tree_descent import descend, descend_symmetric, symmetric_levels
-from flowgraph.exec.native.library.tree_scores import finish_row
+from flowgraph.exec.native.library.tree_scores import TRANSFORMS, finish_row
 from flowgraph.exec.native.library.writer import FLOATS, Writer, even_size
 from flowgraph.ir.dtypes import INT32, INT64
 from flowgraph.ir.graph import Node
 from flowgraph.ops.families.ml_ensemble import parse
-from flowgraph.ops.families.ml_scores import TRANSFORMS
 
 _ROWS_AT_ONCE = 128
 # Nodes, features and votes are counted in 32 bits, with room for their sizes in bytes.
