@@ -132,3 +132,14 @@ def test_every_op_of_our_own_is_handled():
     known = {f"flowgraph.{name}" for name in f"{structure} {effects}".split()}
     known |= {*list_ops.MAKERS, *list_ops.USES, *RULES, *PASSED_ON}
     assert {op.full_name for op in registry.all_ops() if op.domain == registry.OWN} <= known
+
+
+@pytest.mark.parametrize(("dilations", "pads"), [([2], [0, 0]), ([2, 1], [1, 0, 0, 1]), ([2, 2, 2], [1] * 6)])
+def test_a_dilated_average_counts_whole_windows(dilations, pads):
+    b, rank = fg.GraphBuilder(), len(dilations)
+    window = {"kernel_shape": [3] * rank, "strides": [3] * rank, "dilations": dilations, "pads": pads, "ceil_mode": 1}
+    y = b.op("AveragePool", b.placeholder("x", "float32", [None] * (rank + 2)), count_include_pad=1, **window)
+    images = [np.random.default_rng(size).random((2, 2, *[size] * rank), np.float32) for size in (6, 7, 8)]
+    assert_exports(b.graph, [y], *({"x": x} for x in images))
+    sums = b.op("LpPool", b.graph.value("x"), p=1, **window)
+    np.testing.assert_allclose(*fg.Session(b.graph).run([y, sums / 3**rank], [images[1]]), rtol=1e-5)

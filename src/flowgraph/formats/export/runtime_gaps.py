@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -150,6 +151,17 @@ def _same_padding(b: Draft, node: Node) -> Any:
     # Copies of the edge change no maximum.
     padded = b.op("Pad", x, b.vector([0, 0], first, [0, 0], last), mode="constant" if node.kind == "Conv" else "edge")
     return again(b, node, padded, *node.inputs[1:], auto_pad="VALID")
+
+
+@rewrites("AveragePool")
+def _whole_dilated_windows(b: Draft, node: Node) -> Any:
+    """onnxruntime does not count the taps that `ceil_mode` puts beyond the padding, which ONNX's tests do."""
+    x, window = node.input(0), dict(node.attributes)
+    if not (window.pop("count_include_pad") and window["ceil_mode"] and max(window.get("dilations") or [1]) > 1):
+        return None
+    ones = b.zeros(b.vector([1, 1], b.shape(x)[2:]), x.dtype) + 1
+    share_inside = b.op("LpPool", ones, p=1, **window) / math.prod(window["kernel_shape"])
+    return b.op("AveragePool", x, **window) * share_inside
 
 
 @rewrites("RNN GRU LSTM")
