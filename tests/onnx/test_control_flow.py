@@ -233,3 +233,17 @@ def nested_loops(depth):
 
 def test_subgraphs_nest_as_deep_as_protobuf_allows():
     assert run(parse(nested_loops(30)), [1, X])[0].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize(("step", "stack"), [("Add(v, v)", "float[]"), ("Reshape(v, shape)", "float[T, 2, 3]")])
+def test_no_trips_of_an_untyped_body_give_the_rank_that_some_trips_do(step, stack):
+    """It is inferred, or declared outside the loop. onnxruntime gives the shape [0] for both."""
+    model = parse(f"""g (int64 n, float[2, 3] x, int64[K] shape) => (float[] last, {stack} all) {{
+        last, all = Loop(n, , x) <body = b (int64 i, bool c, v) => (bool d, w, item) {{
+            d = Identity(c)
+            w = Neg(v)
+            item = {step}
+        }}>
+    }}""")
+    for trips in (0, 4):
+        assert run(model, [trips, np.ones((2, 3), np.float32), [2, 3]])[1].shape == (trips, 2, 3)

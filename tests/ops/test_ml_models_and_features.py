@@ -58,6 +58,14 @@ def test_support_vector_classifier(kernel, case):
     assert_op_matches("SVMClassifier", [X], outputs=2, atol=2e-5, **ML, **model)
 
 
+def test_a_label_near_the_boundary_is_that_of_the_nearer_support_vector():
+    vectors = np.float32([[1000, 1000], [1001, 1000]])
+    rows = np.float32([[1000.5 + step / 2**14, 1003] for step in (-2, -1, 1, 2)])
+    model = {"vectors_per_class": [1, 1], "support_vectors": vectors.ravel().tolist(), "coefficients": [1.0, -1.0]}
+    model |= {"rho": [0.0], "kernel_type": "RBF", "kernel_params": [1e-4, 0.0, 0.0], "classlabels_ints": [0, 1]}
+    assert run_op("SVMClassifier", [rows], outputs=2, **ML, **model)[0].tolist() == [0, 0, 1, 1]
+
+
 @each("labels", [["a", "b"], ["a", "b", "c"]])
 @each("change", [np.abs, np.negative])
 def test_support_vector_classifier_without_vectors(labels, change):

@@ -76,3 +76,14 @@ def test_bad_input_is_named():
     assert_refused("initial_h has the shape", "GRU", [*inputs[:5], inputs[5][:, :1]])
     assert_refused("W has the shape", "GRU", inputs, direction="bidirectional")
     assert_refused("direction is 'up'", "GRU", inputs, direction="up")
+
+
+@each("attributes", combinations(clip=[None, 1.0]))
+@each("cell", [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_nan_spreads_through_its_own_row_from_its_step_on(cell, attributes, engine):
+    """As in PyTorch. onnxruntime's activations turn it into a number."""
+    (op, gates), x = cell, normal(4, 2, 3)
+    weights = [normal(1, gates * 5, 3), normal(1, gates * 5, 5)]
+    (expected,) = run_op(op, [x, *weights], 22, engine, hidden_size=5, **attributes)
+    x[2, 0, 1] = expected[2:, :, 0] = np.nan
+    np.testing.assert_array_equal(run_op(op, [x, *weights], 22, engine, hidden_size=5, **attributes)[0], expected)

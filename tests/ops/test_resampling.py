@@ -1,6 +1,8 @@
 import numpy as np
-from nn_cases import assert_refused, combinations, each, normal
-from oracle import assert_op_matches
+from nn_cases import assert_refused, combinations, each, normal, run_op
+from oracle import assert_op_matches, load, one_node_model
+
+import flowgraph as fg
 
 X = normal(2, 3, 7, 10)
 NOTHING = np.float32([])
@@ -39,7 +41,57 @@ def test_older_forms(mode):
     assert_op_matches("Upsample", [X], opset=7, scales=scales.tolist(), **options)
     assert_op_matches("Upsample", [X, scales], opset=9, **options)
     assert_op_matches("Resize", [X, np.float32([1, 1, 1.7, 0.6])], opset=10, **options)
-    assert_op_matches("Resize", [np.uint8(abs(X) * 50), np.float32([1, 1, 2, 4])], opset=10, **options)
+
+
+@each("producer", ["pytorch", "tf2onnx"])
+def test_opset_10_rounds_as_its_exporter_means(producer):
+    model, feeds = one_node_model("Resize", [np.arange(10), np.float32([0.6])], opset=10)
+    model.producer_name = producer
+    assert fg.Session(load(model)).run(None, feeds)[0].tolist() == [0, 1, 3, 5, 6, 8]
+
+
+# The pixel that output i takes, in whole numbers.
+NEAREST = {
+    ("asymmetric", "floor"): lambda i, old, new: i * old // new,
+    ("asymmetric", "ceil"): lambda i, old, new: -(-i * old // new),
+    ("half_pixel", "round_prefer_ceil"): lambda i, old, new: (2 * i + 1) * old // (2 * new),
+    ("half_pixel", "round_prefer_floor"): lambda i, old, new: ((2 * i + 1) * old - 1) // (2 * new),
+    ("tf_half_pixel_for_nn", "floor"): lambda i, old, new: (2 * i + 1) * old // (2 * new),
+    ("align_corners", "floor"): lambda i, old, new: i * (old - 1) // max(new - 1, 1),
+}
+
+
+@each("modes", NEAREST)
+def test_nearest_pixels_are_exact(modes):
+    b, options = fg.GraphBuilder(), dict(zip(["coordinate_transformation_mode", "nearest_mode"], modes))
+    x, sizes, scales = (b.placeholder(*each) for each in [("x", "int64"), ("sizes", "int64"), ("scales", "float32")])
+    results = [b.op("Resize", x, None, None, sizes, **options), b.op("Resize", x, None, scales, **options)]
+    session = fg.Session(b.graph, "python")
+    for old, new in [*((old, new) for old in range(1, 30) for new in range(1, 30)), (160_001, 44_101)]:
+        expected = NEAREST[modes](np.arange(new), old, new).clip(0, old - 1)
+        for result in session.run(results, [np.arange(old), [new], np.float32([new / old])]):
+            assert result.tolist() == expected.tolist(), (old, new)
+
+
+@each("case", [(14, 1 / 7, [0, 7]), (7, 0.6, [0, 1, 3, 5]), (2, 1.2, [0, 0]), (9, 1 / 3, [0, 3, 6])])
+def test_scales_give_the_pixels_that_pytorch_takes(case, engine):
+    (size, scale, expected), options = case, {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    assert run_op("Resize", [np.arange(size), None, np.float32([scale])], 19, engine, **options)[0].tolist() == expected
+
+
+def test_interpolated_integers_are_rounded():
+    """onnxruntime truncates them."""
+    (y,) = run_op("Resize", [np.uint8([0, 1, 255, 255]), None, np.float32([2])], mode="linear")
+    assert y.tolist() == [0, 0, 1, 64, 192, 255, 255, 255]
+    assert (run_op("Resize", [np.full(7, 255, np.uint8), None, None, np.array([100])], mode="linear")[0] == 255).all()
+
+
+def test_a_long_signal_is_interpolated_at_the_right_places():
+    """In float32 a place near 300,000 would be off by up to 0.02."""
+    x = np.float32(np.arange(300_000) % 2)
+    (y,) = run_op("Resize", [x, None, None, np.array([70_001])], mode="linear")
+    places = (np.arange(70_001) + 0.5) * 300_000 / 70_001 - 0.5
+    np.testing.assert_allclose(y, np.interp(places, np.arange(300_000), x), atol=1e-6)
 
 
 def test_resize_as_tensorflow_does():

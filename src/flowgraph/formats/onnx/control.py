@@ -72,6 +72,8 @@ def _loop(reader: Reader, call: Call, name: str) -> list[Value]:
         return [following[key] for key in variables], results[len(initial) :]
 
     types = _output_types(body)[1 + len(initial) :]
+    for index, stack in enumerate(body.node_outputs[len(initial) :][: len(types)]):
+        types[index] = _element_of(body.outer.declared_type(stack), types[index])
     finals, stacked = b.collect(goes_on, trip, list(variables.values()), name=name, element_types=types)
     last = dict(zip(variables, finals))
     return [*(last[i] if i in last else b.identity(value) for i, value in enumerate(initial)), *stacked]
@@ -185,6 +187,13 @@ def _is_vector(declared: ValueInfoProto) -> bool:
 
 def _output_types(body: Subgraph) -> list[Type]:
     return [protos.type_from_proto(each.type) for each in body.proto.output]
+
+
+def _element_of(stack: Type, declared: Type) -> Type:
+    """Where a body declares no rank for a scan output, the outer graph may declare one for the stack."""
+    if isinstance(stack, TensorType) and stack.shape and getattr(declared, "shape", None) is None:
+        return TensorType(stack.dtype, stack.shape[1:])
+    return declared
 
 
 def _state_and_sequences(call: Call, inputs: Sequence[Value | None]) -> tuple[list[Value], list[Value]]:

@@ -11,6 +11,8 @@ from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from flowgraph.ir.errors import FileError, suggest
 from flowgraph.ir.graph import Value
+from flowgraph.ir.types import UNKNOWN, Type
+from flowgraph.ops import protos
 
 
 @frozen(eq=False)
@@ -39,6 +41,9 @@ class Namespace:
     def input(self, name: str) -> Value | None:
         return None if not name or (name in self.omitted and name not in self.values) else self[name]
 
+    def declared_type(self, name: str) -> Type:
+        return protos.type_from_proto(self.declared[name].type) if name in self.declared else UNKNOWN
+
 
 @frozen(eq=False)
 class Subgraph:
@@ -46,6 +51,8 @@ class Subgraph:
 
     proto: GraphProto
     outer: Namespace
+    # What the node that has the attribute calls its outputs.
+    node_outputs: Sequence[str] = ()
 
 
 def declarations(graph: GraphProto) -> dict[str, ValueInfoProto]:

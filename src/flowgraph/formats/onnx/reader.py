@@ -21,7 +21,7 @@ from flowgraph.ir.arrays import Array
 from flowgraph.ir.errors import BuildError, Error, FileError
 from flowgraph.ir.graph import Graph, Value
 from flowgraph.ir.op import Call, Emitter, Op
-from flowgraph.ir.types import UNKNOWN, TensorType, Type
+from flowgraph.ir.types import TensorType
 from flowgraph.ir.verify import verify_attributes
 from flowgraph.ops import protos, registry
 
@@ -29,6 +29,8 @@ _CONSTANT_DTYPES = {
     "value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64",
     "value_string": "string", "value_strings": "string", "value": None, "sparse_value": None,
 }  # fmt: skip
+# Opset 10 does not say how Resize rounds. These exporters mean down, as Upsample does, which has the same signature.
+_RESIZE_AS_UPSAMPLE = ("pytorch", "tf2onnx")
 
 
 def read_model(model: ModelProto, path: Path | None = None) -> Graph:
@@ -68,7 +70,7 @@ class Reader:
         self.b, self.tensors = b, tensors
         self.presumed_scalars: list[Value] = []
         self._functions, self._trusts_ranks = functions or LocalFunctions(), trusts_ranks
-        self._main = Namespace({})
+        self._main, self._producer = Namespace({}), ""
         # The main graph's names, which no inner value may take.
         self._reserved: set[str] = set()
         self._suffixes = Counter[str]()
@@ -76,7 +78,7 @@ class Reader:
         self._failure: FileError | None = None
 
     def read_main(self, model: ModelProto) -> None:
-        graph = model.graph
+        graph, self._producer = model.graph, model.producer_name
         space = self._main = Namespace(opsets_of(model.opset_import), declared=declarations(graph))
         weights = self._initializers(graph)
         self._reserved = names_defined(graph)
@@ -180,7 +182,7 @@ class Reader:
 
     def _read_node(self, node: NodeProto, name: str, space: Namespace) -> Sequence[Value]:
         inputs = [space.input(each) for each in node.input]
-        attributes = self._attributes(node.attribute, space)
+        attributes = self._attributes(node.attribute, space, node.output)
         count = max((port + 1 for port, output in enumerate(node.output) if output), default=len(node.output))
         if function := self._functions.called_by(node):
             caller = space if space.prefix is None else evolve(space, prefix=f"{space.prefix}{name}/")
@@ -204,6 +206,8 @@ class Reader:
     def _op(self, node: NodeProto, attributes: Mapping[str, Any], space: Namespace) -> Op:
         name, domain = protos.text(node.op_type), registry.canonical(protos.text(node.domain))
         version = space.opsets.get(domain)
+        if (domain, name, version) == ("", "Resize", 10) and self._producer in _RESIZE_AS_UPSAMPLE:
+            return registry.lookup("Upsample", version=9)
         if domain in registry.VERSIONS:
             if version is None:
                 raise FileError(f"the model imports no opset for its domain {domain or 'ai.onnx'!r}. Export it again.")
@@ -217,12 +221,8 @@ class Reader:
             return op
         self._unknown_ops[f"{domain}.{name}".lstrip(".")] = None
         problem = f"there is no such op in the domain {domain or 'ai.onnx'!r}" + f" at opset {version}" * bool(version)
-        types = [self._declared_type(output, space) for output in node.output]
+        types = [space.declared_type(output) for output in node.output]
         return typed_stand_in(name, domain, version or 1, problem, attributes, types)
-
-    @staticmethod
-    def _declared_type(name: str, space: Namespace) -> Type:
-        return protos.type_from_proto(space.declared[name].type) if name in space.declared else UNKNOWN
 
     def _constant(self, attributes: Mapping[str, Any], name: str, space: Namespace) -> Value:
         if len(attributes) != 1 or not attributes.keys() <= _CONSTANT_DTYPES.keys():
@@ -231,7 +231,9 @@ class Reader:
         dtype = _CONSTANT_DTYPES[form]
         return self.b.constant(data, dtype, name=name) if space is self._main else self.b.literal(data, dtype)
 
-    def _attributes(self, given: Sequence[AttributeProto], space: Namespace) -> dict[str, Any]:
+    def _attributes(
+        self, given: Sequence[AttributeProto], space: Namespace, outputs: Sequence[str] = ()
+    ) -> dict[str, Any]:
         attributes: dict[str, Any] = {}
         for each in given:
             name = protos.text(each.name)
@@ -239,7 +241,7 @@ class Reader:
                 if each.ref_attr_name in space.attributes:
                     attributes[name] = space.attributes[each.ref_attr_name]
             elif each.type == AttributeProto.GRAPH:
-                attributes[name] = Subgraph(each.g, space)
+                attributes[name] = Subgraph(each.g, space, outputs)
             else:
                 attributes[name] = protos.attribute_from_proto(each, self.tensors.read)
         return attributes

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from fractions import Fraction
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -23,33 +24,53 @@ from flowgraph.ops.registry import VERSIONS, kernel, upgrade
 
 
 class _Axis(NamedTuple):
-    """An axis to resize. Its numbers are float32, as in onnxruntime, since they decide ties between neighbours."""
+    """An axis to resize."""
 
     old: int
     new: int
-    scale: Any
-    start: Any = 0
-    end: Any = 1
+    scale: Fraction
+    start: Fraction = Fraction(0)
+    end: Fraction = Fraction(1)
 
 
-def _half_pixel(i: Array, axis: _Axis) -> Any:
-    return (i + 0.5) / axis.scale - 0.5
+def _as_meant(number: Any, size: int = 1) -> Fraction:
+    """A simple fraction that rounds to a float32, such as 3/5 for 0.6, which is stored as 0.60000002.
+
+    One that makes a whole number of `size` comes first, since a scale is often a quotient of two sizes.
+    """
+    stored = Fraction(float(number))
+    simpler = [Fraction(round(stored * size), size), *(stored.limit_denominator(10**digits) for digits in range(1, 4))]
+    return next((each for each in simpler if np.float32(float(each)) == number), stored)
 
 
-def _cropped(i: Array, axis: _Axis) -> Any:
-    if axis.new == 1:
-        return i + (axis.start + axis.end) / 2 * (axis.old - 1)
-    return axis.start * (axis.old - 1) + i * (axis.end - axis.start) * (axis.old - 1) / (axis.new - 1)
+# The step between the outputs' places in the input, and the place of the first.
+_Line = tuple[Fraction, Fraction]
+_ZERO = Fraction(0)
 
 
-# Where in the input each index of the output lies.
-_COORDINATES: dict[str, Callable[[Array, _Axis], Array]] = {
+def _half_pixel(axis: _Axis, shift: Fraction = _ZERO) -> _Line:
+    return 1 / axis.scale, (1 / axis.scale - 1) / 2 + shift
+
+
+def _cropped(axis: _Axis) -> _Line:
+    first, last = axis.start * (axis.old - 1), axis.end * (axis.old - 1)
+    return (_ZERO, (first + last) / 2) if axis.new == 1 else ((last - first) / (axis.new - 1), first)
+
+
+def _places(line: _Line, count: int) -> Array:
+    """By one division of whole numbers, so that a place that is on a pixel, or midway between two, is so exactly."""
+    step, first = line
+    parts = math.lcm(step.denominator, first.denominator)
+    return (np.arange(count) * float(step * parts) + float(first * parts)) / float(parts)
+
+
+_COORDINATES: dict[str, Callable[[_Axis], _Line]] = {
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda i, axis: _half_pixel(i, axis) + (axis.old - axis.new / axis.scale) / 2,
-    "pytorch_half_pixel": lambda i, axis: _half_pixel(i, axis) if axis.new > 1 else i,
-    "align_corners": lambda i, axis: i * (axis.old - 1) / max(axis.new - 1, 1),
-    "asymmetric": lambda i, axis: i / axis.scale,
-    "tf_half_pixel_for_nn": lambda i, axis: (i + 0.5) / axis.scale,
+    "half_pixel_symmetric": lambda axis: _half_pixel(axis, (axis.old - axis.new / axis.scale) / 2),
+    "pytorch_half_pixel": lambda axis: _half_pixel(axis) if axis.new > 1 else (_ZERO, _ZERO),
+    "align_corners": lambda axis: (Fraction(axis.old - 1, max(axis.new - 1, 1)), _ZERO),
+    "asymmetric": lambda axis: (1 / axis.scale, _ZERO),
+    "tf_half_pixel_for_nn": lambda axis: _half_pixel(axis, Fraction(1, 2)),
     "tf_crop_and_resize": _cropped,
 }
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -69,19 +90,20 @@ def _resized_axes(shape: Sequence[int], scales: Any, sizes: Any, attributes: Map
     axes = axes_of(attributes.get("axes") or range(len(shape)), len(shape))
     if _is_given(scales) == _is_given(sizes) or (sizes if _is_given(sizes) else scales).shape != (len(axes),):
         raise ValueError(f"it needs either scales or sizes, with an entry for each of {len(axes)} axes")
-    old = np.array([shape[axis] for axis in axes], np.float32)
+    old = [shape[axis] for axis in axes]
     if _is_given(scales):
         if not ((scales > 0) & np.isfinite(scales)).all():
             raise ValueError(f"the scales {scales.tolist()} must be positive")
-        sizes = old * scales
+        scales = [_as_meant(scale, max(size, 1)) for scale, size in zip(scales, old)]
+        sizes = [size * scale for size, scale in zip(old, scales)]
     else:
-        if (sizes < 0).any() or sizes[old == 0].any():
+        if (sizes < 0).any() or sizes[np.equal(old, 0)].any():
             raise ValueError(f"it cannot make the sizes {sizes.tolist()} of the shape {list(shape)}")
-        scales = sizes.astype(np.float32) / np.maximum(old, 1)
-        policies = {"stretch": None, "not_larger": np.min, "not_smaller": np.max}
+        scales = [Fraction(new, max(size, 1)) for new, size in zip(sizes.tolist(), old)]
+        policies = {"stretch": None, "not_larger": min, "not_smaller": max}
         if common := choice("keep_aspect_ratio_policy", attributes["keep_aspect_ratio_policy"], policies):
-            scales = np.full_like(scales, common(scales))
-            sizes = old * scales + 0.5
+            scales = [common(scales)] * len(axes)
+            sizes = [size * scales[0] + Fraction(1, 2) for size in old]
     return {axis: _Axis(shape[axis], int(size), scale) for axis, size, scale in zip(axes, sizes, scales)}
 
 
@@ -128,9 +150,10 @@ def resize(
     if locate is _cropped:
         if roi is None or roi.shape != (2 * len(axes),):
             raise ValueError(f"roi must hold a start and an end for each of {len(axes)} axes")
-        bounds = roi.astype(np.float32).reshape(2, -1).T
+        bounds = np.array([_as_meant(each) for each in roi]).reshape(2, -1).T
         axes = {index: axis._replace(start=a, end=b) for (index, axis), (a, b) in zip(axes.items(), bounds)}
-    elif all(axis.new == axis.old for axis in axes.values()):
+    elif attributes["mode"] == "linear" and all(axis.new == axis.old for axis in axes.values()):
+        # As in PyTorch, whatever the scales.
         return x
     if not all(axis.new for axis in axes.values()):
         return np.empty([axes[index].new if index in axes else size for index, size in enumerate(x.shape)], x.dtype)
@@ -139,9 +162,9 @@ def resize(
     outside = []
     # Shrinking first leaves less for the other axes to do.
     for index, axis in sorted(axes.items(), key=lambda item: (item[1].scale, -item[0])):
-        if axis == _Axis(axis.old, axis.old, 1):
+        if axis == _Axis(axis.old, axis.old, Fraction(1)):
             continue
-        at = locate(np.arange(axis.new, dtype=np.float32), axis)
+        at = _places(locate(axis), axis.new)
         if is_nearest:
             nearest = choice("nearest_mode", attributes["nearest_mode"], _ROUNDINGS)(at)
             y = y.take(nearest.astype(np.int64), index, mode="clip")
@@ -152,9 +175,7 @@ def resize(
     for where in outside:
         y[where] = attributes["extrapolation_value"]
     if not is_nearest and kind_of(x.dtype) == "int":
-        # onnxruntime truncates the plain linear mode, and rounds the others.
-        y = y if attributes["mode"] == "linear" and not attributes["antialias"] else np.rint(y)
-        y = y.clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        y = np.rint(y).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return like(y, x)
 
 
@@ -172,7 +193,7 @@ def _upsample(b: Emitter, call: Call) -> Any:
 
 @upgrade("Resize", before=11)
 def _resize_by_scales(b: Emitter, call: Call) -> Any:
-    """In onnxruntime this version's nearest neighbour is the next on a shrinking axis, else the previous one."""
+    """In ONNX's tests of this version, the nearest pixel is the next on a shrinking axis, else the previous one."""
     (x, scales), mode = call.inputs, call.attributes["mode"]
     if mode != "nearest":
         return _from_origin(b, x, scales, mode)
