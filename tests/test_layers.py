@@ -4,7 +4,17 @@ from pathlib import Path
 import flowgraph
 
 SOURCE = Path(flowgraph.__file__).parent
-LAYERS = [["ir"], ["ops"], ["control"], ["builder", "exec", "viz"], ["grad", "formats"], ["backend", "capi"], ["cli"]]
+LAYERS = [
+    ["ir"],
+    ["ops"],
+    ["control"],
+    ["builder", "viz"],
+    ["passes"],
+    ["exec"],
+    ["grad", "formats"],
+    ["backend", "capi"],
+    ["cli"],
+]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 
 

@@ -302,4 +302,4 @@ def _on_tensors(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def functions() -> dict[str, Callable[..., Any]]:
-    return {name: _on_tensors(name, function) for name, function in _TABLE.items()}
+    return {name: _on_tensors(name, function) for name, function in _TABLE.items()} | {"emitter": Wiring}

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from attrs import evolve
 
 from flowgraph.control.checks import Checked
 from flowgraph.control.conditions import ALWAYS, NEVER, Condition, Conditions, TooTangled
 from flowgraph.control.frames import Frame, forward_inputs, is_back_edge, senders
 from flowgraph.control.liveness import Liveness
 from flowgraph.control.nesting import FALSE, FLAG, TRUE, Nester, Slot, atom_slot
-from flowgraph.control.structured import CHECK_PREDICATE, Apply, Loop, Program, Require, Var
+from flowgraph.control.structured import Apply, Loop, Program, Require, Var
 from flowgraph.ir.arrays import Array, frozen_view
 from flowgraph.ir.dtypes import INT32
 from flowgraph.ir.errors import Error
+from flowgraph.ir.folding import fold
 from flowgraph.ir.graph import (
     CONTROL_TRIGGER,
     ENTER,
@@ -28,12 +27,12 @@ from flowgraph.ir.graph import (
     NEXT_ITERATION,
     PLACEHOLDER,
     SWITCH,
+    Graph,
     Node,
     Value,
 )
-from flowgraph.ir.inference import run_kernel
-from flowgraph.ir.types import TensorType, Type, fixed_shape
-from flowgraph.ops.primitives import check_predicate
+from flowgraph.ir.types import UNKNOWN, Type
+from flowgraph.ops.primitives import CHECK_PREDICATE_OP, PLACEHOLDER_OP
 
 Vars = list[Var | None]
 
@@ -63,7 +62,7 @@ def recover(checked: Checked, feeds: Sequence[Value], fetches: Sequence[Value]) 
 
 
 def _constant(array: Array, origin: Value | None = None) -> Var:
-    return Var(origin.name if origin is not None else "index", TensorType(array.dtype, array.shape), array, origin)
+    return Var.of(array, origin.name if origin is not None else "index", origin)
 
 
 def _index(position: int) -> Var:
@@ -153,10 +152,7 @@ class _Iteration:
 
     def emit_test(self, switch: Node, given: Vars) -> Vars:
         if given[0] is not None and given[0].type != FLAG:
-            check = evolve(
-                switch, kind=CHECK_PREDICATE, op=evolve(switch.op, prepare=lambda _: check_predicate), outputs=[]
-            )
-            self.nester.emit(Apply(check, given, []))
+            self.nester.emit(Apply(_check_of(switch), given, [], switch))
         return [given[0] or FALSE]
 
     def emit_apply(self, node: Node, given: Vars) -> Vars:
@@ -280,17 +276,18 @@ class _Iteration:
                     self.copy(liveness.fires[each.node], _index(position), ("index", channel))
 
 
+def _check_of(switch: Node) -> Node:
+    """A node that checks a Switch's predicate, in a graph of its own."""
+    graph = Graph()
+    [predicate] = graph.add_node(PLACEHOLDER_OP, [], {"type": UNKNOWN}, 1, f"{switch.name}/predicate").outputs
+    return graph.add_node(CHECK_PREDICATE_OP, [predicate], {}, 0, switch.name, switch.location)
+
+
 def _folded(node: Node, inputs: Vars) -> list[Array] | None:
-    """A node's outputs if they are constant, and not much larger than its inputs."""
+    """A node's outputs if they are constant. That may decide a predicate, and so which nodes are live at all."""
     known = [value.constant for value in node.outputs if value.constant is not None]
     if known and len(known) == len(node.outputs):
         return known
-    arrays = [var.constant for var in inputs if var is not None and var.constant is not None]
-    are_constant = len(arrays) + inputs.count(None) == len(inputs)
-    if not (are_constant and node.outputs and node.op.deterministic and node.op.prepare):
+    if any(var is not None and var.constant is None for var in inputs):
         return None
-    shapes = [fixed_shape(value.type) for value in node.outputs]
-    if any(shape is None or math.prod(shape) > 4096 + sum(array.size for array in arrays) for shape in shapes):
-        return None
-    outputs = run_kernel(node, [None if var is None else var.constant for var in inputs])
-    return outputs and list(map(frozen_view, outputs))
+    return fold(node, [var and var.constant for var in inputs], [value.type for value in node.outputs])

@@ -15,9 +15,9 @@ from attrs import define, field
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.graph import Node, Value
-from flowgraph.ir.types import Type
+from flowgraph.ir.types import TensorType, Type
 
-# The kind of a step without outputs that fails unless its input is a bool of rank 0. It has the Switch's name.
+# The kind of a step without outputs that fails unless its input is a bool of rank 0.
 CHECK_PREDICATE = "flowgraph.CheckPredicate"
 
 
@@ -34,6 +34,11 @@ class Var:
     def __repr__(self) -> str:
         return f"<var {self.name!r}: {self.type}>"
 
+    @classmethod
+    def of(cls, array: Array, name: str = "constant", origin: Value | None = None) -> Var:
+        """A constant."""
+        return cls(name, TensorType(array.dtype, array.shape), array, origin)
+
 
 @define(eq=False)
 class Apply:
@@ -42,6 +47,13 @@ class Apply:
     node: Node
     inputs: list[Var | None]
     outputs: list[Var]
+    # The node of the user's graph that it does a part of the work of, if `node` is not in that graph.
+    stands_for: Node | None = None
+
+    @property
+    def culprit(self) -> Node:
+        """The node that an error names."""
+        return self.stands_for or self.node
 
 
 @define(eq=False)

@@ -10,7 +10,6 @@ import numpy as np
 
 from flowgraph.control.checks import check_nodes
 from flowgraph.control.frames import first_inner
-from flowgraph.control.hoist import hoist
 from flowgraph.control.recover import Unstructured, recover
 from flowgraph.control.structured import Loop, Program, walk
 from flowgraph.exec import scheduler
@@ -25,6 +24,7 @@ from flowgraph.ir.errors import FeedError, GraphError
 from flowgraph.ir.extract import extract
 from flowgraph.ir.graph import PLACEHOLDER, Node, Value
 from flowgraph.ops.primitives import PLACEHOLDER_OP
+from flowgraph.passes import optimise
 
 
 class Plan:
@@ -52,7 +52,7 @@ class Plan:
         if engine != "scheduler":
             try:
                 self.program = recover(self.checked, self.part.feeds, self.part.fetches)
-                hoist(self.program)
+                optimise(self.program)
             except Unstructured as reason:
                 self.fallback = str(reason)
         self.python = None if self.program is None else PythonEngine(self.program, Kernels())

@@ -169,7 +169,7 @@ class Source:
         else:
             call = template.format(*inputs)
         target = f"{self._list(step.outputs)} = " if step.outputs else ""
-        self._line(depth, f"{target}{call}  # {node.name[:80]!a}", Site(node, inputs, self._loops))
+        self._line(depth, f"{target}{call}  # {step.culprit.name[:80]!a}", Site(step.culprit, inputs, self._loops))
 
     def _loop(self, depth: int, loop: Loop) -> None:
         trip, alarm, record = self._fresh("trip"), self._fresh("alarm"), self._global("loop", loop)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from flowgraph.ir.arrays import Array, as_token, frozen_view
+from flowgraph.ir.arrays import Array, frozen_view
 from flowgraph.ir.dtypes import INT32, INT64, from_code, kind_of
+from flowgraph.ir.folding import fold, is_foldable
+from flowgraph.ir.op import Trait
 from flowgraph.ir.types import UNKNOWN, TensorType, Type, fixed_shape
 from flowgraph.ir.verify import verify_inputs
 
@@ -19,11 +20,6 @@ if TYPE_CHECKING:
 
 # Enough for shapes, axes and paddings, and too little to matter for memory or time.
 _MOST_FOLDED = 64
-_CONSTANTS = frozenset({"Constant", "flowgraph.Literal"})
-# The ops whose every live output is their first input.
-FORWARDERS = frozenset({"Identity", "flowgraph.Enter", "flowgraph.Exit", "flowgraph.Switch", "flowgraph.LoopCond"})
-# These only move the elements of their data, so their kernels also work on a shape of which some sizes are unknown.
-_MOVERS = frozenset({"Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"})
 
 
 class Facts(NamedTuple):
@@ -40,41 +36,31 @@ class Facts(NamedTuple):
 def infer(node: Node) -> list[Facts]:
     verify_inputs(node.op.schema, [None if value is None else value.type for value in node.inputs])
     types = list(node.op.infer(node))[: len(node.outputs)]
-    kind = node.kind
-    if kind in _CONSTANTS:
+    traits = node.op.traits
+    if Trait.CONSTANT in traits:
         return [Facts(types[0], node.attributes["value"])]
-    if kind in FORWARDERS:
+    if Trait.FORWARDS in traits:
         return [Facts(type_, node.input(0).facts.elements) for type_ in types]
     return [Facts(*pair) for pair in zip_longest(types, _fold(node, types) or ())]
 
 
 def _fold(node: Node, types: list[Type]) -> list[Array] | None:
-    if not node.inputs or not node.op.deterministic or node.op.prepare is None:
+    if not node.inputs or not is_foldable(node):
         return None
     if (sizes := _sizes(node)) is not None:
         return [_settle(sizes, types[0])]
     arguments: list[Any] = []
     for index, value in enumerate(node.inputs):
-        moved = node.kind in _MOVERS and (index == 0 or node.kind == "Concat")
+        # A kernel that only moves elements also works on a shape of which some sizes are unknown.
+        moved = Trait.MOVES in node.op.traits and node.op.schema.input(index) is node.op.schema.inputs[0]
         arguments.append(None if value is None else value.facts.elements if moved else value.constant)
         if value is not None and (arguments[-1] is None or arguments[-1].size > _MOST_FOLDED):
             return None
     shapes = [fixed_shape(type_) for type_ in types]
     if any(shape is None or math.prod(shape) > _MOST_FOLDED for shape in shapes):
         return None
-    outputs = run_kernel(node, arguments)
+    outputs = fold(node, arguments, types)
     return outputs and [_settle(each, type_) for each, type_ in zip(outputs, types)]
-
-
-def run_kernel(node: Node, arrays: Sequence[Array | None]) -> list[Array] | None:
-    """A node's outputs, or None if it fails. The node may never be live; if it is, the run reports the failure."""
-    assert node.op.prepare is not None
-    try:
-        with np.errstate(all="ignore"):
-            result = node.op.prepare(node)(*(None if array is None else as_token(array) for array in arrays))
-        return [np.asarray(each) for each in ([result] if len(node.outputs) == 1 else result)]
-    except Exception:
-        return None
 
 
 def _sizes(node: Node) -> Array | None:

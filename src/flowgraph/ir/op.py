@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from enum import Flag, auto
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from attrs import define, field, frozen
@@ -51,8 +52,40 @@ class Schema:
         return self.inputs[min(index, len(self.inputs) - 1)]
 
 
+class Trait(Flag):
+    """What is true of every node of an op. Ask `Trait.VIEW in node.op.traits`."""
+
+    NONE = 0
+    # Its output is its attribute `value`.
+    CONSTANT = auto()
+    # Each live output is its first input.
+    FORWARDS = auto()
+    # An element of the result follows from the elements at its place in the inputs, which broadcast.
+    ELEMENTWISE = auto()
+    # It combines the elements of its first input along some axes.
+    REDUCTION = auto()
+    # It only moves the elements of its data: its first input or, if that is variadic, all of them.
+    MOVES = auto()
+    # The result has the elements of its first input in the same order, and only the shape differs.
+    VIEW = auto()
+    # It repeats a few elements up to a size that an input gives, so its result is not worth storing.
+    FILLS = auto()
+    # It reads only the shape of its input.
+    MEASURES = auto()
+    # Of its second input it reads only the dtype.
+    CASTS_LIKE = auto()
+    # Its result does not change when its inputs change a little.
+    FLAT = auto()
+    # On numbers it fails only if their shapes do not fit, and its type rule then finds no shape.
+    SAFE = auto()
+    # An exception to SAFE: it also fails if its second input has an integer 0.
+    DIVIDES = auto()
+    # It reads or changes something that outlives its firing. Such an op is not `deterministic` either.
+    STATEFUL = auto()
+
+
 class Emitter(Protocol):
-    """The part of `GraphBuilder` that a function body needs."""
+    """The part of `GraphBuilder` that a function body or a decomposition needs."""
 
     def op(self, op: str | Op, /, *inputs: Any, **attributes: Any) -> Any: ...
 
@@ -66,6 +99,9 @@ class Op:
     `prepare(node)` gives the node's numpy kernel: a function of its inputs that returns its output, or a tuple if
     the node has any other number of outputs. An op with a `body(b, call)` is instead replaced by the ops that the
     body emits, as the node is added. With neither, the op is a stand-in that can be drawn and saved but not run.
+
+    A `decomposition(b, call)` says the op in simpler ops, without loops or branches, while the node stays in the
+    graph. It returns None to decline. Compilers, gradients and export use it where they have no rule of their own.
     """
 
     domain: str
@@ -82,6 +118,8 @@ class Op:
     problem: str = ""
     # Makes a user's op again in a process that has not registered it. It must be picklable.
     remake: Callable[[], Op] | None = None
+    traits: Trait = Trait.NONE
+    decomposition: Callable[[Emitter, Call], Any] | None = None
 
     @property
     def full_name(self) -> str:
@@ -94,7 +132,7 @@ class Op:
 
 @frozen(eq=False)
 class Call:
-    """The verified use of an op that a function body replaces."""
+    """The verified use of an op that a function body or a decomposition replaces."""
 
     op: Op
     inputs: Sequence[Value | None]

@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from flowgraph.ir.errors import BuildError, suggest
 
 if TYPE_CHECKING:
-    from flowgraph.ir.graph import Value
+    from flowgraph.ir.graph import Graph, Value
+    from flowgraph.ir.op import Emitter
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def emitter(graph: Graph) -> Emitter:
+    """The builder through which operators add their nodes to a graph."""
+    builder: Emitter = FUNCTIONS["emitter"](graph)
+    return builder
 
 
 def _method(name: str) -> Callable[..., Value]:

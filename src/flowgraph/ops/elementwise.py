@@ -12,7 +12,7 @@ from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import BOOL, kind_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Node
-from flowgraph.ir.op import Kernel, Op
+from flowgraph.ir.op import Kernel, Op, Trait
 from flowgraph.ir.types import UNKNOWN, TensorType, Type, broadcast
 from flowgraph.ops import registry
 from flowgraph.ops.signatures import BOOLS, FLOATS, INDEXES, INTEGERS, NUMBERS, SIGNED, attributes_of, schema
@@ -134,10 +134,15 @@ _ROWS: list[tuple[str, int, str, frozenset[str], Kernel]] = [
     ("Acosh", 22, _UNARY, FLOATS, np.arccosh),
     ("Atanh", 22, _UNARY, FLOATS, np.arctanh),
 ]
+_TRAITS = {
+    "Div": Trait.DIVIDES, "Mod": Trait.DIVIDES, "FloorDiv": Trait.DIVIDES | Trait.FLAT,
+    "Sign": Trait.FLAT, "Floor": Trait.FLAT, "Ceil": Trait.FLAT, "Round": Trait.FLAT,
+}  # fmt: skip
 
 for _full_name, _since, _signature, _dtypes, _kernel in _ROWS:
     _domain, _, _name = _full_name.rpartition(".")
     _attributes = attributes_of(_kernel) if _kernel is modulo else {}
     _doc = f"Elementwise {_name}, with numpy's broadcasting." + " It rounds down." * (_kernel is floor_divide)
     _schema = schema(_signature, {"T": _dtypes, "B": BOOLS, "E": NUMBERS}, _attributes, _doc)
-    registry.add(Op(_domain, _name, _since, _schema, elementwise_type, registry.bind(_kernel)))
+    _traits = Trait.ELEMENTWISE | Trait.SAFE | _TRAITS.get(_name, Trait.NONE)
+    registry.add(Op(_domain, _name, _since, _schema, elementwise_type, registry.bind(_kernel), traits=_traits))

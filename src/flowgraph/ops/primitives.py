@@ -6,15 +6,17 @@ from flowgraph.ir.arrays import Array, as_token
 from flowgraph.ir.dtypes import BOOL, INT32
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import PENDING, Node
-from flowgraph.ir.op import Attribute, Kernel, Op, TypeRule
+from flowgraph.ir.op import Attribute, Kernel, Op, Trait, TypeRule
 from flowgraph.ir.types import UNKNOWN, TensorType, Type, join
 from flowgraph.ops import registry
 from flowgraph.ops.registry import OWN
 from flowgraph.ops.signatures import BOOLS, like_first_input, own_op, schema
 
 
-def _primitive(name: str, signature: str, infer: TypeRule, doc: str, **attributes: Attribute) -> Op:
-    return registry.add(Op(OWN, name, 1, schema(signature, {"B": BOOLS}, attributes, doc), infer))
+def _primitive(
+    name: str, signature: str, infer: TypeRule, doc: str, traits: Trait = Trait.NONE, **attributes: Attribute
+) -> Op:
+    return registry.add(Op(OWN, name, 1, schema(signature, {"B": BOOLS}, attributes, doc), infer, traits=traits))
 
 
 def _merged(node: Node) -> list[Type]:
@@ -52,18 +54,20 @@ def _constant_kernel(node: Node) -> Kernel:
 
 _primitive(
     "Enter", "data: T -> output: T", _entered,
-    "Sends a token to iteration 0 of a child frame or, if `is_constant`, to all its iterations.",
+    "Sends a token to iteration 0 of a child frame or, if `is_constant`, to all its iterations.", Trait.FORWARDS,
     frame_name=Attribute("string", required=True), is_constant=Attribute("int", 0),
     parallel_iterations=Attribute("int", 10),
 )  # fmt: skip
 _primitive("Merge", "inputs* -> output, value_index", _merged, "Passes on its one live input, and that one's position.")
 _primitive(
     "Switch", "data: T, pred: B -> output_false: T, output_true: T", like_first_input,
-    "Sends `data` to port 1 if `pred` is true, else to port 0. The other port is dead.",
+    "Sends `data` to port 1 if `pred` is true, else to port 0. The other port is dead.", Trait.FORWARDS,
 )  # fmt: skip
-_primitive("Exit", "data: T -> output: T", like_first_input, "Sends a token to the parent frame, once.")
+_primitive("Exit", "data: T -> output: T", like_first_input, "Sends a token to the parent frame, once.", Trait.FORWARDS)
 _primitive("NextIteration", "data: T -> output: T", like_first_input, "Sends a live token to the next iteration.")
-_primitive("LoopCond", "input: B -> output: B", like_first_input, "Marks a loop's predicate. It is optional.")
+_primitive(
+    "LoopCond", "input: B -> output: B", like_first_input, "Marks a loop's predicate. It is optional.", Trait.FORWARDS
+)
 _primitive("ControlTrigger", " -> ", lambda node: [], "Waits for its control inputs, live or dead, and is always live.")
 PLACEHOLDER_OP = _primitive(
     "Placeholder", " -> output", lambda node: [node.attributes["type"]],
@@ -73,14 +77,40 @@ PLACEHOLDER_OP = _primitive(
 
 _VALUE = {"value": Attribute("tensor", required=True)}
 _LITERAL_DOC = "A constant operand. It is in no frame and sends no token: any node may read it, and never waits for it."
-registry.add(Op(OWN, "Literal", 1, schema(" -> output", {}, _VALUE, _LITERAL_DOC), _constant_type, _constant_kernel))
+registry.add(
+    Op(
+        OWN,
+        "Literal",
+        1,
+        schema(" -> output", {}, _VALUE, _LITERAL_DOC),
+        _constant_type,
+        _constant_kernel,
+        traits=Trait.CONSTANT,
+    )
+)
 
 # A node holds its value as a tensor. ONNX's other ways to write one are turned into that by the reader.
 registry.add(
-    Op("", "Constant", 25, schema(" -> output: T", {}, _VALUE, "A constant."), _constant_type, _constant_kernel)
+    Op(
+        "",
+        "Constant",
+        25,
+        schema(" -> output: T", {}, _VALUE, "A constant."),
+        _constant_type,
+        _constant_kernel,
+        traits=Trait.CONSTANT,
+    )
 )
 registry.add(
-    Op("", "Identity", 25, schema("input: V -> output: V", doc="Its input."), like_first_input, lambda _: lambda x: x)
+    Op(
+        "",
+        "Identity",
+        25,
+        schema("input: V -> output: V", doc="Its input."),
+        like_first_input,
+        lambda _: lambda x: x,
+        traits=Trait.FORWARDS,
+    )
 )
 
 
@@ -93,7 +123,12 @@ def no_op() -> tuple[()]:
 NOT_A_SCALAR = "a predicate must be a bool of rank 0; reduce it with `.any()` or `.all()`"
 
 
+@own_op("CheckPredicate", "pred -> ", lambda node: [])
 def check_predicate(pred: Array) -> tuple[()]:
+    """Fails unless its input is a bool of rank 0, as a Switch does."""
     if pred.shape != () or pred.dtype != BOOL:
         raise ValueError(NOT_A_SCALAR)
     return ()
+
+
+CHECK_PREDICATE_OP = registry.lookup("CheckPredicate", OWN)

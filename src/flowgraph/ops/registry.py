@@ -17,8 +17,9 @@ from attrs import evolve
 
 from flowgraph.ir.errors import BuildError, suggest
 from flowgraph.ir.graph import Node
-from flowgraph.ir.op import Attribute, Call, Emitter, Kernel, Op, Parameter, Schema, TypeRule
+from flowgraph.ir.op import Attribute, Call, Emitter, Kernel, Op, Parameter, Schema, Trait, TypeRule
 from flowgraph.ir.types import UNKNOWN, Type
+from flowgraph.ops import composite
 
 OWN = "flowgraph"
 # The oldest and the newest opset of each domain that is built in.
@@ -64,10 +65,24 @@ def remove(domain: str, name: str, since: int | None) -> None:
             del _records[domain, name]
 
 
+def _counts_outputs(function: Kernel) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is not None and "outputs" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+def bind_body(function: Kernel) -> Body:
+    """A body or a decomposition that calls a function with a builder, and then as `bind` calls a kernel."""
+    counts = _counts_outputs(function)
+
+    def body(b: Emitter, call: Call) -> Any:
+        return function(b, *call.inputs, **call.attributes, **({"outputs": call.outputs} if counts else {}))
+
+    return body
+
+
 def bind(function: Kernel) -> Callable[[Node], Kernel]:
     """A `prepare` that passes the attributes as keywords, and the number of outputs to a keyword `outputs`."""
-    code = getattr(function, "__code__", None)
-    counts = code is not None and "outputs" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    counts = _counts_outputs(function)
 
     def prepare(node: Node) -> Kernel:
         keywords = node.attributes | {"outputs": len(node.outputs)} if counts else node.attributes
@@ -90,7 +105,12 @@ def trimmed(prepare: Callable[[Node], Kernel]) -> Callable[[Node], Kernel]:
 
 
 def prepared(
-    name: str, *, domain: str = "", deterministic: bool = True, infer: TypeRule | None = None
+    name: str,
+    *,
+    domain: str = "",
+    deterministic: bool = True,
+    infer: TypeRule | None = None,
+    traits: Trait = Trait.NONE,
 ) -> Callable[[Function], Function]:
     """Registers `function(node) -> kernel` for a standard op that has work to do once per node.
 
@@ -98,10 +118,11 @@ def prepared(
     """
 
     def decorate(function: Function) -> Function:
-        assert (domain, name) not in _kernels, name
-        _kernels[domain, name] = {"prepare": trimmed(function), "deterministic": deterministic}
+        supplied = _kernels.setdefault((domain, name), {})
+        assert "prepare" not in supplied, name
+        supplied.update(prepare=trimmed(function), deterministic=deterministic, traits=traits)
         if infer is not None:
-            _kernels[domain, name]["infer"] = infer
+            supplied["infer"] = infer
         return function
 
     return decorate
@@ -115,6 +136,23 @@ def kernel(name: str, **options: Any) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         prepared(name, **options)(bind(function))
+        return function
+
+    return decorate
+
+
+def decomposition(name: str, *, domain: str = "") -> Callable[[Function], Function]:
+    """Registers `function(b, *inputs, **attributes)`, which says the current version of an op in simpler ops.
+
+    It is called as a kernel is, but with a builder and tensors. It may read their dtypes, their static shapes and
+    the `constant` of those with up to 64 elements, and return None to decline. An op without a kernel runs by it.
+    """
+
+    def decorate(function: Function) -> Function:
+        if (domain, name) in _records:
+            _records[domain, name][-1].decomposition = bind_body(function)
+        else:
+            _kernels.setdefault((domain, name), {})["decomposition"] = bind_body(function)
         return function
 
     return decorate
@@ -221,7 +259,7 @@ def _standard(name: str, domain: str, version: int) -> Op | None:
     if newest is not None and newest.since != op.since:
         return evolve(op, body=_unchanged)
     if (domain, name) in _kernels:
-        return evolve(op, **_kernels[domain, name])
+        return evolve(op, **{"prepare": composite.prepare} | _kernels[domain, name])
     return evolve(op, body=fallback_body and fallback_body(op), problem="it has no kernel")
 
 

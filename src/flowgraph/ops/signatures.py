@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.ir.graph import Node
-from flowgraph.ir.op import Arity, Attribute, Kernel, Op, Parameter, Schema, TypeRule
+from flowgraph.ir.op import Arity, Attribute, Kernel, Op, Parameter, Schema, Trait, TypeRule
 from flowgraph.ir.types import Type
 from flowgraph.ops import registry
 from flowgraph.ops.registry import OWN, Function
@@ -75,6 +75,7 @@ def own_op(
     *,
     domain: str = OWN,
     deterministic: bool = True,
+    traits: Trait = Trait.NONE,
     **constraints: frozenset[str],
 ) -> Callable[[Function], Function]:
     """Registers a kernel as an op that `onnx.defs` does not have. Its keywords are the attributes."""
@@ -82,7 +83,7 @@ def own_op(
     def decorate(function: Function) -> Function:
         described = schema(signature, constraints, attributes_of(function), inspect.getdoc(function) or "")
         prepare: Callable[[Node], Kernel] = registry.trimmed(registry.bind(function))
-        registry.add(Op(domain, name, 1, described, infer, prepare, deterministic=deterministic))
+        registry.add(Op(domain, name, 1, described, infer, prepare, deterministic=deterministic, traits=traits))
         return function
 
     return decorate

@@ -12,8 +12,9 @@ from flowgraph.control.structured import Apply, Var, read_by
 from flowgraph.ir.arrays import Array, frozen_view
 from flowgraph.ir.dtypes import DType
 from flowgraph.ir.errors import Error
+from flowgraph.ir.folding import run_kernel
 from flowgraph.ir.graph import Node, Value
-from flowgraph.ir.inference import Facts, run_kernel
+from flowgraph.ir.inference import Facts
 from flowgraph.ir.types import ListType, TensorType, Type, fixed_shape
 
 Shape = tuple[int, ...]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from flowgraph.control.hoist import hoist
 from flowgraph.control.structured import (
     CHECK_PREDICATE,
     Apply,
@@ -44,6 +43,7 @@ from flowgraph.ir.containers import TensorList
 from flowgraph.ir.dtypes import BOOL, INT64
 from flowgraph.ir.graph import Node
 from flowgraph.ir.types import ListType, SequenceType, TensorType, Type, fixed_shape
+from flowgraph.passes.hoisting import hoist
 
 # LLVM's time grows faster than the size and the depth of a function.
 MOST_STEPS = 1500

@@ -14,7 +14,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from flowgraph.control.hoist import hoist
 from flowgraph.control.structured import walk
 from flowgraph.formats.export.boxes import retype_boxes
 from flowgraph.formats.export.cutting import cut_out
@@ -27,6 +26,7 @@ from flowgraph.formats.export.writer import write_model
 from flowgraph.ir.errors import FileError
 from flowgraph.ir.graph import Graph, Value
 from flowgraph.ops.registry import VERSIONS
+from flowgraph.passes import optimise
 
 OPSETS = range(13, VERSIONS[""][1] + 1)
 # The first that can hold the graph is taken. onnxruntime runs none after 28, and lacks some kernels from 22 on.
@@ -48,7 +48,7 @@ def save_onnx(
         raise FileError(f"opset {opset!r} cannot be written. Choose one from {OPSETS[0]} to {OPSETS[-1]}.")
     with tqdm(desc="analysing", unit="node", disable=not progress, leave=False) as bar:
         cut = cut_out(graph, inputs, outputs, fixed or {})
-        hoist(cut.program)
+        optimise(cut.program)
         passed = thread_effects(cut.program)
         retype_boxes(cut.program)
         bar.set_description("translating")

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.op import Call, Emitter, Kernel
+from flowgraph.ir.graph import Value
+from flowgraph.ir.op import Call, Emitter, Kernel, Trait
 from flowgraph.ops.common import at_least_float32, choice, in_float64_if_integer, literal_like, single
 from flowgraph.ops.elementwise import elementwise_type, sigmoid
-from flowgraph.ops.registry import kernel, upgrade
+from flowgraph.ops.registry import decomposition, kernel, upgrade
 
 # erf(x) = tanh(x P(x^2)) to within 3e-7 of its value. P is a minimax fit, highest power first.
 _ERF_POLYNOMIAL = np.array(
@@ -130,8 +131,11 @@ _ROWS: dict[str, Kernel] = {
     "Swish": _swish,
     "ThresholdedRelu": lambda x, *, alpha: np.where(x > alpha, x, 0),
 }
+# These check an attribute, or ask more of their shapes than that they broadcast.
+_MAY_REFUSE = ("GeGLU", "Gelu", "PRelu", "SwiGLU")
 for _name, _function in _ROWS.items():
-    kernel(_name, infer=elementwise_type)(at_least_float32(_function))
+    _traits = Trait.ELEMENTWISE if _name in _MAY_REFUSE else Trait.ELEMENTWISE | Trait.SAFE
+    kernel(_name, infer=elementwise_type, traits=_traits)(at_least_float32(_function))
 
 
 @upgrade("Erf", before=13)
@@ -153,18 +157,23 @@ def _clip_by_attributes(b: Emitter, call: Call) -> Any:
     return b.op("Clip", x, *(literal_like(b, call.attributes[bound], x) for bound in ("min", "max")))
 
 
-@kernel("IsNaN")
+@kernel("IsNaN", traits=Trait.ELEMENTWISE | Trait.SAFE)
 def is_nan(x: Array) -> Any:
     return np.isnan(x)
 
 
-@kernel("IsInf")
+@kernel("IsInf", traits=Trait.ELEMENTWISE | Trait.SAFE)
 def is_inf(x: Array, *, detect_negative: int, detect_positive: int) -> Any:
     if detect_negative and detect_positive:
         return np.isinf(x)
     return np.isinf(x) & np.where(np.signbit(x), bool(detect_negative), bool(detect_positive))
 
 
-@kernel("BitShift", infer=elementwise_type)
+@kernel("BitShift", infer=elementwise_type, traits=Trait.ELEMENTWISE)
 def bit_shift(x: Array, y: Array, *, direction: str) -> Any:
     return choice("direction", direction, {"LEFT": np.left_shift, "RIGHT": np.right_shift})(x, y)
+
+
+@decomposition("Softsign")
+def _softsign_in_parts(b: Emitter, x: Value) -> Any:
+    return x / (1 + abs(x))

@@ -14,6 +14,7 @@ from flowgraph.ir.arrays import Array
 from flowgraph.ir.containers import TensorList
 from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.graph import Node, Value
+from flowgraph.ir.op import Trait
 from flowgraph.ir.types import UNKNOWN, ListType, TensorType, Type, join
 from flowgraph.ops.lists import element_type
 from flowgraph.ops.signatures import INDEXES, like_first_input, own_op
@@ -29,7 +30,7 @@ def _element_or(node: Node, other: Type) -> Type:
     return join(element_type(node), other) or UNKNOWN
 
 
-@own_op("StopGradient", "x: T -> y: T", like_first_input)
+@own_op("StopGradient", "x: T -> y: T", like_first_input, traits=Trait.FLAT)
 def stop_gradient(x: Any) -> Any:
     """Its input, which gradients treat as a constant."""
     return x

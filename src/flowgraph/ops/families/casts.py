@@ -12,7 +12,7 @@ import numpy as np
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import STRING, DType, from_code, kind_of, name_of
 from flowgraph.ir.graph import Node
-from flowgraph.ir.op import Kernel
+from flowgraph.ir.op import Kernel, Trait
 from flowgraph.ir.types import UNKNOWN, TensorType, Type
 from flowgraph.ops.common import choice
 from flowgraph.ops.registry import kernel, prepared
@@ -85,13 +85,13 @@ def _type_by_example(node: Node) -> list[Type]:
     return [UNKNOWN if dtype is None else TensorType(dtype, node.input(0).static_shape)]
 
 
-@prepared("Cast", infer=_type_by_attribute)
+@prepared("Cast", infer=_type_by_attribute, traits=Trait.ELEMENTWISE | Trait.SAFE)
 def cast(node: Node) -> Kernel:
     given = node.attributes
     return partial(convert, dtype=from_code(given["to"]), saturate=given["saturate"], round_mode=given["round_mode"])
 
 
-@kernel("CastLike", infer=_type_by_example)
+@kernel("CastLike", infer=_type_by_example, traits=Trait.CASTS_LIKE)
 def cast_like(x: Array, like: Array, *, saturate: int, round_mode: str) -> Any:
     return convert(x, like.dtype, saturate, round_mode)
 

@@ -9,6 +9,7 @@ import numpy as np
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import from_code
 from flowgraph.ir.graph import Node
+from flowgraph.ir.op import Trait
 from flowgraph.ir.types import TensorType, Type
 from flowgraph.ops.common import described_shape, integers, is_narrow, single
 from flowgraph.ops.registry import kernel
@@ -20,7 +21,7 @@ def _filled_type(node: Node) -> list[Type]:
     return [TensorType(node.attributes.get("value", _ZERO).dtype, described_shape(node.input(0)))]
 
 
-@kernel("ConstantOfShape", infer=_filled_type)
+@kernel("ConstantOfShape", infer=_filled_type, traits=Trait.FILLS)
 def constant_of_shape(shape: Array, *, value: Array = _ZERO) -> Array:
     return np.full(integers(shape), value.reshape(()), value.dtype)
 
@@ -41,7 +42,7 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int) -> Arra
     return result
 
 
-@kernel("EyeLike")
+@kernel("EyeLike", traits=Trait.FILLS | Trait.FLAT)
 def eye_like(like: Array, *, k: int, dtype: int | None = None) -> Array:
     if like.ndim != 2:
         raise ValueError(f"it needs rank 2, but has rank {like.ndim}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import kind_of, name_of
-from flowgraph.ir.op import Call, Emitter
+from flowgraph.ir.op import Call, Emitter, Trait
 from flowgraph.ops.common import WHOLE, axis_of, choice, single
 from flowgraph.ops.registry import kernel, upgrade
 
@@ -20,7 +20,7 @@ def _select(data: Array, key: Key) -> Any:
     return data[(*key, ...)] if data.dtype.hasobject else data[key]
 
 
-@kernel("Gather")
+@kernel("Gather", traits=Trait.MOVES)
 def gather(data: Array, indices: Array, *, axis: int) -> Any:
     if axis == 0 and data.ndim and not data.dtype.hasobject:
         return data[indices]
@@ -35,7 +35,7 @@ def _elements_key(data: Array, indices: Array, axis: int) -> Key:
     return tuple(key)
 
 
-@kernel("GatherElements")
+@kernel("GatherElements", traits=Trait.MOVES)
 def gather_elements(data: Array, indices: Array, *, axis: int) -> Any:
     return data[_elements_key(data, indices, axis)]
 
@@ -49,7 +49,7 @@ def _tuples_key(data: Array, indices: Array, batch_dims: int = 0) -> Key:
     return (*batches, *(indices[..., entry] for entry in range(indices.shape[-1])))
 
 
-@kernel("GatherND")
+@kernel("GatherND", traits=Trait.MOVES)
 def gather_nd(data: Array, indices: Array, *, batch_dims: int) -> Any:
     if indices.shape[-1:] == (0,):
         raise ValueError("an index must have at least one entry")
@@ -135,7 +135,7 @@ def tensor_scatter(cache: Array, update: Array, starts: Array | None = None, *, 
     return result
 
 
-@kernel("Compress")
+@kernel("Compress", traits=Trait.MOVES)
 def compress(data: Array, condition: Array, *, axis: int | None = None) -> Array:
     return np.compress(condition, data, None if axis is None else axis_of(axis, data.ndim))
 

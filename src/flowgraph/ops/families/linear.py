@@ -9,7 +9,9 @@ import numpy as np
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.graph import Node
-from flowgraph.ir.types import Shape, TensorType, Type, broadcast
+from flowgraph.ir.op import Trait
+from flowgraph.ir.types import Shape, TensorType, Type, broadcast, fixed_shape, without_shape
+from flowgraph.ops import standard
 from flowgraph.ops.common import at_least_float32
 from flowgraph.ops.elementwise import elementwise_type
 from flowgraph.ops.registry import kernel
@@ -26,10 +28,19 @@ def _product(a: Array, b: Array) -> Any:
     return np.matmul(a, b)
 
 
-matmul = kernel("MatMul")(at_least_float32(_product))
+matmul = kernel("MatMul", traits=Trait.SAFE)(at_least_float32(_product))
 
 
-@kernel("Gemm")
+def _gemm_type(node: Node) -> list[Type]:
+    """ONNX's rule does not look at the addend."""
+    [type_], addend = standard.infer(node), node.optional_input(2)
+    shape = None if addend is None else fixed_shape(addend.type)
+    if shape is None or (product := fixed_shape(type_)) is None or broadcast([product, shape]) == product:
+        return [type_]
+    return [without_shape(type_)]
+
+
+@kernel("Gemm", infer=_gemm_type, traits=Trait.SAFE)
 @at_least_float32
 def gemm(a: Array, b: Array, c: Array | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Any:
     if a.ndim < 1 or b.ndim != 2:

@@ -11,7 +11,7 @@ import numpy as np
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import DType, kind_of
-from flowgraph.ir.op import Call, Emitter
+from flowgraph.ir.op import Call, Emitter, Trait
 from flowgraph.ops.common import (
     at_least_float32,
     attributes_become_inputs,
@@ -90,7 +90,7 @@ _REDUCERS: dict[str, Reducer] = {
     "ReduceLogSumExp": _log_sum_exp,
 }
 for _name, _reducer in _REDUCERS.items():
-    kernel(_name)(partial(_reduce, _reducer))
+    kernel(_name, traits=Trait.REDUCTION)(partial(_reduce, _reducer))
     attributes_become_inputs(_name, 13 if _name == "ReduceSum" else 18, "axes")
 
 
@@ -107,8 +107,8 @@ def _position(find: Callable[..., Any], data: Array, *, axis: int, keepdims: int
     return find(widened(data), axis, keepdims=bool(keepdims))
 
 
-kernel("ArgMax")(partial(_position, np.ndarray.argmax))
-kernel("ArgMin")(partial(_position, np.ndarray.argmin))
+kernel("ArgMax", traits=Trait.REDUCTION)(partial(_position, np.ndarray.argmax))
+kernel("ArgMin", traits=Trait.REDUCTION)(partial(_position, np.ndarray.argmin))
 
 
 def _cumulative(combine: np.ufunc, x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:

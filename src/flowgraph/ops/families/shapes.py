@@ -9,20 +9,23 @@ import numpy as np
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.graph import Node
+from flowgraph.ir.op import Trait
 from flowgraph.ir.types import UNKNOWN, Dimension, TensorType, Type, broadcast
 from flowgraph.ops.common import attributes_become_inputs, axes_of, choice, described_shape, integers
 from flowgraph.ops.registry import kernel
+
+_VIEW = Trait.VIEW | Trait.MOVES | Trait.SAFE
 
 attributes_become_inputs("Squeeze", 13, "axes")
 attributes_become_inputs("Unsqueeze", 13, "axes")
 
 
-@kernel("Shape")
+@kernel("Shape", traits=Trait.MEASURES | Trait.SAFE)
 def shape_of(data: Array, *, start: int, end: int | None = None) -> Array:
     return np.array(data.shape[start:end], np.int64)
 
 
-@kernel("Size")
+@kernel("Size", traits=Trait.MEASURES | Trait.SAFE)
 def size_of(data: Array) -> Any:
     return np.int64(data.size)
 
@@ -50,7 +53,7 @@ def _quotient(above: list[Dimension], below: list[Dimension]) -> int | None:
     return math.prod(dividend) // math.prod(divisor)
 
 
-@kernel("Reshape", infer=_reshaped_type)
+@kernel("Reshape", infer=_reshaped_type, traits=_VIEW)
 def reshape(data: Array, shape: Array, *, allowzero: int) -> Array:
     sizes = integers(shape)
     if sizes and min(sizes) < -1:
@@ -62,19 +65,19 @@ def reshape(data: Array, shape: Array, *, allowzero: int) -> Array:
     return data.reshape(sizes)
 
 
-@kernel("Flatten")
+@kernel("Flatten", traits=_VIEW)
 def flatten(data: Array, *, axis: int) -> Array:
     if abs(axis) > data.ndim:
         raise ValueError(f"axis {axis} is out of range for rank {data.ndim}")
     return data.reshape(math.prod(data.shape[:axis]), math.prod(data.shape[axis:]))
 
 
-@kernel("Squeeze")
+@kernel("Squeeze", traits=_VIEW)
 def squeeze(data: Array, axes: Array | None = None) -> Array:
     return np.asarray(data).squeeze(None if axes is None else tuple(integers(axes)))
 
 
-@kernel("Unsqueeze")
+@kernel("Unsqueeze", traits=_VIEW)
 def unsqueeze(data: Array, axes: Array) -> Array:
     sizes = list(data.shape)
     for axis in sorted(axes_of(integers(axes), data.ndim + axes.size)):
@@ -82,7 +85,7 @@ def unsqueeze(data: Array, axes: Array) -> Array:
     return data.reshape(sizes)
 
 
-@kernel("Transpose")
+@kernel("Transpose", traits=Trait.MOVES | Trait.SAFE)
 def transpose(data: Array, *, perm: tuple[int, ...] | None = None) -> Array:
     return np.asarray(data).transpose(perm)
 
@@ -92,7 +95,7 @@ def _expanded_type(node: Node) -> list[Type]:
     return [UNKNOWN if data.dtype is None else TensorType(data.dtype, broadcast([data.static_shape, wanted]))]
 
 
-@kernel("Expand", infer=_expanded_type)
+@kernel("Expand", infer=_expanded_type, traits=Trait.MOVES | Trait.FILLS | Trait.SAFE)
 def expand(data: Array, shape: Array) -> Array:
     sizes = np.broadcast_shapes(data.shape, tuple(integers(shape)))
     if sizes == data.shape:
@@ -103,7 +106,7 @@ def expand(data: Array, shape: Array) -> Array:
     return result
 
 
-@kernel("Tile")
+@kernel("Tile", traits=Trait.MOVES | Trait.FILLS)
 def tile(data: Array, repeats: Array) -> Array:
     counts = integers(repeats)
     if len(counts) != data.ndim or min(counts, default=0) < 0:
@@ -113,7 +116,7 @@ def tile(data: Array, repeats: Array) -> Array:
     return result.reshape([count * size for count, size in zip(counts, data.shape)])
 
 
-@kernel("DepthToSpace")
+@kernel("DepthToSpace", traits=Trait.MOVES)
 def depth_to_space(data: Array, *, blocksize: int, mode: str) -> Array:
     batch, channels, height, width = _image_shape(data, blocksize)
     depth = channels // blocksize**2
@@ -126,7 +129,7 @@ def depth_to_space(data: Array, *, blocksize: int, mode: str) -> Array:
     return blocks.reshape(batch, depth, height * blocksize, width * blocksize)
 
 
-@kernel("SpaceToDepth")
+@kernel("SpaceToDepth", traits=Trait.MOVES)
 def space_to_depth(data: Array, *, blocksize: int, mode: str) -> Array:
     batch, channels, height, width = _image_shape(data, blocksize)
     rows, columns = height // blocksize, width // blocksize

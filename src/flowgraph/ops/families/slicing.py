@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.op import Call, Emitter
+from flowgraph.ir.op import Call, Emitter, Trait
 from flowgraph.ops.common import (
     WHOLE,
     attributes_become_inputs,
@@ -25,7 +25,7 @@ from flowgraph.ops.registry import kernel, upgrade
 attributes_become_inputs("Slice", 10, "starts", "ends", "axes")
 
 
-@kernel("Slice")
+@kernel("Slice", traits=Trait.MOVES)
 def slice_(data: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> Array:
     firsts, lasts = integers(starts), integers(ends)
     chosen = range(len(firsts)) if axes is None else integers(axes)
@@ -39,7 +39,7 @@ def slice_(data: Array, starts: Array, ends: Array, axes: Array | None = None, s
     return data[tuple(key)] if key else data
 
 
-@kernel("Concat")
+@kernel("Concat", traits=Trait.MOVES | Trait.SAFE)
 def concat(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
@@ -52,7 +52,7 @@ def cut(data: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     return [data[(*before, slice(*bounds))] for bounds in pairwise(accumulate(sizes, initial=0))]
 
 
-@kernel("Split")
+@kernel("Split", traits=Trait.MOVES)
 def split(
     data: Array, sizes: Array | None = None, *, axis: int, outputs: int, num_outputs: int | None = None
 ) -> list[Array]:
@@ -140,7 +140,7 @@ def trilu(data: Array, k: Array | None = None, *, upper: int) -> Array:
     return np.where(diagonals >= offset if upper else diagonals <= offset, data, np.array(_blank(data), data.dtype))
 
 
-@kernel("ReverseSequence")
+@kernel("ReverseSequence", traits=Trait.MOVES)
 def reverse_sequence(data: Array, lengths: Array, *, batch_axis: int, time_axis: int) -> Array:
     if {batch_axis, time_axis} != {0, 1} or data.ndim < 2:
         raise ValueError("batch_axis and time_axis must be the first two axes of the data")

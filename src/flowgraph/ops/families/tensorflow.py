@@ -8,6 +8,7 @@ import numpy as np
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import BOOL, from_code
+from flowgraph.ir.op import Trait
 from flowgraph.ir.types import OpaqueType, TensorType, Type
 from flowgraph.ops.signatures import BOOLS, own_op
 
@@ -19,7 +20,7 @@ class Stack:
         self.items: list[Array] = []
 
 
-@own_op("StackNew", " -> handle", lambda node: [STACK], deterministic=False)
+@own_op("StackNew", " -> handle", lambda node: [STACK], deterministic=False, traits=Trait.STATEFUL)
 def stack_new() -> Stack:
     """A new, empty stack. It is mutable, and only control edges order its pushes and pops."""
     return Stack()
@@ -27,7 +28,7 @@ def stack_new() -> Stack:
 
 @own_op(
     "StackPush", "handle: S, x: T -> y: T", lambda node: [node.input(1).type], deterministic=False,
-    S=frozenset({STACK.name}),
+    traits=Trait.STATEFUL, S=frozenset({STACK.name}),
 )  # fmt: skip
 def stack_push(stack: Stack, x: Array) -> Array:
     """Puts a tensor on a stack, and gives that tensor."""
@@ -37,7 +38,7 @@ def stack_push(stack: Stack, x: Array) -> Array:
 
 @own_op(
     "StackPop", "handle: S -> x", lambda node: [TensorType(from_code(node.attributes["dtype"]))], deterministic=False,
-    S=frozenset({STACK.name}),
+    traits=Trait.STATEFUL, S=frozenset({STACK.name}),
 )  # fmt: skip
 def stack_pop(stack: Stack, *, dtype: int) -> Array:
     """Takes off the tensor that was pushed last."""

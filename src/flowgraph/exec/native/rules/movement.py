@@ -18,7 +18,7 @@ from flowgraph.exec.native.library.emit import Register
 from flowgraph.exec.native.shapes import shape_of
 from flowgraph.exec.native.tensors import Held, Stored, Tensor, is_small, register_type
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.inference import run_kernel
+from flowgraph.ir.folding import run_kernel
 from flowgraph.ops.common import axes_of, axis_of, integers
 
 # Constant indexes that make up more evenly spaced runs than this are read from a table.

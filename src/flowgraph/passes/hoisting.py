@@ -3,15 +3,7 @@
 from __future__ import annotations
 
 from flowgraph.control.structured import Apply, Block, Loop, Program, Step, Var, blocks_of, defined_by, read_by
-from flowgraph.ir.dtypes import kind_of
-from flowgraph.ir.types import TensorType, fixed_shape
-from flowgraph.ops.elementwise import elementwise_type
-
-_DIVISIONS = frozenset({"Div", "Mod", "flowgraph.FloorDiv"})
-# These fail only on shapes, which type inference has tried if it found a fixed one.
-_SAFE_WITH_FIXED_SHAPES = frozenset(
-    {"Concat", "Expand", "Gemm", "MatMul", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
-)
+from flowgraph.passes.safety import cannot_fail
 
 
 def hoist(program: Program) -> None:
@@ -45,23 +37,10 @@ def _take_invariants(loop: Loop, unsure: set[Var]) -> list[Step]:
         kept: list[Step] = []
         for step in block.steps:
             is_invariant = varying.isdisjoint(read_by(step)) and unsure.isdisjoint(read_by(step))
-            if is_invariant and isinstance(step, Apply) and _cannot_fail(step):
+            if is_invariant and isinstance(step, Apply) and cannot_fail(step):
                 taken.append(step)
             else:
                 varying.update(defined_by(step))
                 kept.append(step)
         block.steps = kept
     return taken
-
-
-def _cannot_fail(step: Apply) -> bool:
-    node, inputs = step.node, [var.type for var in read_by(step)]
-    tensors = [each for each in inputs if isinstance(each, TensorType) and kind_of(each.dtype) != "string"]
-    if len(tensors) < len(inputs) or not step.outputs:
-        return False
-    fixed = all(fixed_shape(each) is not None for each in (*inputs, step.outputs[0].type))
-    if node.op.infer is not elementwise_type and node.kind not in ("Cast", "Shape"):
-        return fixed and node.kind in _SAFE_WITH_FIXED_SHAPES
-    if node.kind in _DIVISIONS and kind_of(tensors[0].dtype) != "float":
-        return False
-    return fixed or sum(each.shape != () for each in tensors) <= 1
