@@ -24,6 +24,7 @@ def test_example(cli, example):
     command, *expected = example
     shutil.copytree(ROOT / "examples/models", "examples/models")
     exec(blocks("python")[0], {})
+    Path("order.csv").write_text(blocks("csv")[0])
     result = cli.result(*shlex.split(command)[1:])
     pattern = ".*".join(map(re.escape, "".join(expected).strip().split("...")))
     assert re.fullmatch(pattern, result.output.strip(), re.DOTALL), result.output

@@ -52,6 +52,12 @@ def test_limits(cli):
         ("bool", "[true,False]", [True, False]),
         ("float32", "[1, .5, 2., 1e3]", [1, 0.5, 2, 1000]),
         ("float32", '[nan, -inf, "Infinity"]', ["NaN", "-Infinity", "Infinity"]),
+        ("int64", "[2.0, 1e3, 9007199254740993]", [2, 1000, 9007199254740993]),
+        ("bool", "[1, 0]", [True, False]),
+        ("int32", "(1, 2)", [1, 2]),
+        ("string", r"""["a\/b", "\ud83d\ude00\n", 'c',]""", ["a/b", "\U0001f600\n", "c"]),
+        ("string", '["a.csv:b"]', ["a.csv:b"]),
+        ("string", "see a.txt: it is short", "see a.txt: it is short"),
         ("bfloat16", "1.5", 1.5),
         ("complex64", "1+2j", [1, 2]),
         ("string", "a=b größe", "a=b größe"),
@@ -67,6 +73,33 @@ def test_limits(cli):
 def test_a_value_is_read_as_its_inputs_type(cli, type_, text, expected):
     save_echo({"x": type_})
     assert echoed(cli, f"x={text}") == {"x": expected}
+
+
+@pytest.mark.parametrize(
+    ("type_", "text", "cause"),
+    [
+        ("float64", "1,000", "no thousands separator"),
+        ("float64", "1,5", "comma outside brackets"),
+        ("float64", "[1,000.5]", "000.5 begins with a zero"),
+        ("float64", "1e400", "out of the range"),
+        ("float64", "huge.json", "out of the range"),
+        ("float32", "1e39", "out of the range"),
+        ("complex128", "1+1e400j", "out of the range"),
+        ("float64", "1#2", "not a value"),
+        ("int64", "1.000", "may mean 1 or 1000"),
+        ("int64", "9007199254740993.0", "may have been rounded"),
+        ("bool", "2", "without loss"),
+        ("string", "['a' 'b']", "not a value"),
+        ("string", r'"C:\data"', "not a JSON string"),
+        ("string", "echo.flow", "To feed the name itself"),
+        ("string", "absent.csv", "No such file"),
+        (MAP, '{1: 0.5, "1": 2}', "gives 1 twice"),
+    ],
+)
+def test_a_value_that_would_be_misread_is_refused(cli, type_, text, cause):
+    save_echo({"x": type_})
+    Path("huge.json").write_text("[1e400]")
+    assert cause in cli.fails("run", "echo.flow", f"x={text}")
 
 
 def test_names_may_hold_signs(cli):

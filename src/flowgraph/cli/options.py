@@ -27,7 +27,9 @@ FEEDS_HELP = """\b
 Each of FEEDS is one of:
   x=3  x=[1,2]  x=true  x=word   a value, read as the input's type
   x=file.npy  x=file.json        a value from a file
+  x=file.csv  x=file.csv:a,b     a table, or its columns with these titles
   feeds.npz  feeds.json          values for several inputs, by name
+  feeds.csv                      a column for each input, by title
 """
 
 
