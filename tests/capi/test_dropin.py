@@ -1,7 +1,11 @@
 """The drop-in for libtensorflow, against the real library and its headers."""
 
 import importlib.util
+import json
+import runpy
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,10 +24,32 @@ def test_example(hosts):
     assert hosts.run(hosts.c("examples/c/tensorflow_loop.c", "--tensorflow")) == "0 -> 11\n10 -> 11\n42 -> 42\n"
 
 
-def test_one_object_file_prints_the_same_with_either_library(hosts):
-    # Only its files are needed, and importing it takes seconds.
+@pytest.fixture
+def real():
+    """TensorFlow's folder. Importing it takes seconds."""
     spec = importlib.util.find_spec("tensorflow") or pytest.skip("tensorflow is not installed")
-    real = Path(spec.origin).parent
+    return Path(spec.origin).parent
+
+
+def test_one_series_of_calls_has_the_same_outcome_with_either_library(hosts, real):
+    def outcome(library):
+        script = hosts.root / "tests/capi/programs/tensorflow_calls.py"
+        done = subprocess.run([sys.executable, script, library], capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    ours, theirs = outcome(hosts.installed / "tensorflow/lib/libtensorflow.so"), outcome(real / "libtensorflow_cc.so.2")
+    for part, expected in theirs.items():
+        assert isinstance(expected, list), f"TensorFlow did not get through {part}"
+        assert ours[part] == expected, part
+
+
+def test_the_signatures_are_those_of_tensorflow(real):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/tensorflow_signatures.py"))
+    assert script["TARGET"].read_text("utf-8") == script["table"](), "run `python scripts/tensorflow_signatures.py`"
+
+
+def test_one_object_file_prints_the_same_with_either_library(hosts, real):
     hosts.build("cc", "-c", f"-I{real / 'include'}", hosts.root / TOUR, "-o", "tour.o")
     hosts.build("cc", "tour.o", *hosts.flags("--tensorflow", "--libs"), "-o", "ours")
     libraries = [real / "libtensorflow_cc.so.2", real / "libtensorflow_framework.so.2", f"-Wl,-rpath,{real}"]
@@ -66,7 +92,7 @@ def test_from_pascal(hosts):
         ("not_constant", "3 ", ["Enter 'once'", "is_constant"]),
         ("outside_the_frame", "3 ", ["'add'", "'one'", "myframe"]),
         ("edit_after_a_run", "11\n20\n0 ", []),
-        ("wrong_dtype", "3 ", ["'add'", "same dtype"]),
+        ("wrong_dtype", "3 ", ["Enter 'enter_one'", "is float32", "int32"]),
         ("no_such_input", "11 ", ["2 inputs of Merge 'merge'"]),
         ("no_such_output", "11 ", ["2 outputs of Switch 'switch'"]),
         ("null_operation", "3 ", ["operation is NULL"]),
@@ -110,5 +136,5 @@ def test_asking_for_each_new_type_translates_only_what_is_new():
         node = descriptions.tf_describe("Neg", f"n{index}")
         descriptions.tf_add_input(node, f"n{index - 1}:0")
         descriptions.tf_finish(graph, node)
-        assert graphs.tf_type(graph, f"n{index}:0") == (2, 1, [4])
+        assert graphs.tf_shape(graph, f"n{index}:0") == (1, [4])
     assert len(graph.typed_in[-1].nodes) == 2

@@ -57,7 +57,7 @@ class Spelling(NamedTuple):
 
 
 PUBLIC_HANDLES = ("graph", "attributes", "session", "value")
-HANDLES = (*PUBLIC_HANDLES, "tf_graph", "tf_description", "tf_options")
+HANDLES = (*PUBLIC_HANDLES, "tf_graph", "tf_description", "tf_options", "tf_session")
 # Handles come first, since the position of one's type is part of it.
 TYPES = {
     **{kind: Spelling(f"fg_{kind}", f"fg_{kind}") for kind in HANDLES},
@@ -239,13 +239,18 @@ PRIVATE = {
             "graph: tf_graph, position: int64 -> name: text, op: text, input_count: int64, output_count: int64",
         ),
         Function("tf_source", "graph: tf_graph, name: text, index: int64 -> position: int64, port: int64"),
-        Function(
-            "tf_type",
-            "graph: tf_graph, tensor: text, capacity: int64 -> dtype: int32, rank: int64, shape: int64[capacity]",
-        ),
+        Function("tf_dtype", "graph: tf_graph, tensor: text -> dtype: int32"),
+        Function("tf_shape", "graph: tf_graph, tensor: text, capacity: int64 -> rank: int64, shape: int64[capacity]"),
         Function("tf_update_edge", "graph: tf_graph, name: text, index: int64, source: text"),
         Function("tf_export", "graph: tf_graph -> bytes: value"),
-        Function("tf_session", "graph: tf_graph, targets: text[count], count: int64 -> session: session"),
+    ),
+    "dropin.sessions": (
+        Function("tf_session_new", "graph: tf_graph -> session: tf_session"),
+        Function(
+            "tf_run",
+            "session: tf_session, feed_names: text[feed_count], feeds: value[feed_count], feed_count: int64, "
+            "fetch_names: text[fetch_count], fetch_count: int64, options: options? -> results: value[fetch_count]",
+        ),
     ),
     "dropin.descriptions": (
         Function("tf_describe", "op: text, name: text -> node: tf_description"),

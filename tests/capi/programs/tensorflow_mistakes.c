@@ -26,7 +26,7 @@ int main(int argc, char **argv) {
     CASE(not_constant) rewire("add", 1, enter("once", named("one"), 0)), run_loop();
     CASE(outside_the_frame) rewire("add", 1, named("one")), run_loop();
     CASE(edit_after_a_run) run_loop(), rewire("add", 1, named("enter_ten")), run_loop();
-    CASE(wrong_dtype) rewire("enter_one", 0, placeholder("real", TF_FLOAT, NULL, 0)), run_loop();
+    CASE(wrong_dtype) rewire("enter_one", 0, placeholder("real", TF_FLOAT, NULL, 0));
     CASE(no_such_input) rewire("merge", 2, named("next"));
     CASE(no_such_output) TF_FinishOperation(unary("Neg", "neg", (TF_Output){named("switch").oper, 2}), status);
     CASE(null_operation) run(named("typo"), scalar(0), named("exit"));

@@ -12,7 +12,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from flowgraph.capi import values
 from flowgraph.capi.bridge import Refusal
-from flowgraph.capi.dropin.graphs import NodeDefs
+from flowgraph.capi.dropin.graphs import NodeDefs, data_inputs
 from flowgraph.capi.table import Code
 from flowgraph.capi.values import Datum
 from flowgraph.formats.tensorflow import TABLE, NodeDef
@@ -23,9 +23,6 @@ _FORMATS: dict[str, Any] = {"b": "?", "f": "f", "i": "q", "type": "i"}
 
 
 def tf_describe(op: str, name: str) -> Any:
-    if op not in TABLE:
-        message = f"Cannot add {name!r}: flowgraph does not support TensorFlow's op {op!r}.{suggest(op, TABLE)}"
-        raise Refusal(message, Code.UNIMPLEMENTED)
     return NodeDef(op=op, name=name)
 
 
@@ -86,6 +83,11 @@ def tf_finish(graph: NodeDefs, node: Any) -> int:
         graph.require_new(node.name)
         for source in node.input:
             graph.require_source(source)
+        if (signature := graph.signature(node.op)) is None:
+            message = f"Cannot add {node.name!r}: flowgraph does not support TensorFlow's op {node.op!r}."
+            raise Refusal(message + suggest(node.op, TABLE), Code.UNIMPLEMENTED)
+        signature.infer(node, [graph.dtype(source) for source in data_inputs(node)])
+        signature.require_outputs(node)
         graph.append([node])
         return graph.position(node.name)
 

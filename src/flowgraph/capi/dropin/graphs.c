@@ -63,29 +63,28 @@ TF_Operation *TF_GraphNextOperation(TF_Graph *graph, size_t *position) {
 }
 
 typedef struct {
-    int32_t dtype;
     int64_t rank, dims[64];
-} TensorType;
+} Shape;
 
-static TensorType type_of(const TF_Graph *graph, TF_Output output, TF_Status *status) {
-    TensorType type = {.rank = -1};
+static Shape shape_of(const TF_Graph *graph, TF_Output output, TF_Status *status) {
+    Shape shape = {.rank = -1};
     begin(status);
     char *name = name_in(graph, output, status);
-    if (name && !note(status, fg_tf_type(graph->handle, name, 64, &type.dtype, &type.rank, type.dims))) type.rank = -1;
+    if (name && !note(status, fg_tf_shape(graph->handle, name, 64, &shape.rank, shape.dims))) shape.rank = -1;
     free(name);
-    return type;
+    return shape;
 }
 
 int TF_GraphGetTensorNumDims(TF_Graph *graph, TF_Output output, TF_Status *status) {
-    return type_of(graph, output, status).rank;
+    return shape_of(graph, output, status).rank;
 }
 
 void TF_GraphGetTensorShape(TF_Graph *graph, TF_Output output, int64_t *dims, int rank, TF_Status *status) {
-    TensorType type = type_of(graph, output, status);
-    if (type.rank != rank)
+    Shape shape = shape_of(graph, output, status);
+    if (shape.rank != rank)
         refuse(status, TF_INVALID_ARGUMENT, "That is not the tensor's rank. Ask TF_GraphGetTensorNumDims.");
     else
-        for (int axis = 0; axis < rank; axis++) dims[axis] = type.dims[axis];
+        for (int axis = 0; axis < rank; axis++) dims[axis] = shape.dims[axis];
 }
 
 void TF_GraphToGraphDef(TF_Graph *graph, TF_Buffer *graph_def, TF_Status *status) {
@@ -125,8 +124,10 @@ TF_Output TF_OperationInput(TF_Input input) {
 TF_DataType TF_OperationInputType(TF_Input input) { return TF_OperationOutputType(TF_OperationInput(input)); }
 
 TF_DataType TF_OperationOutputType(TF_Output output) {
-    TF_Status unheard = {0};
-    TF_DataType dtype = type_of(output.oper ? output.oper->graph : NULL, output, &unheard).dtype;
-    free(unheard.message);
+    int32_t dtype = 0;
+    if (!output.oper) return dtype;
+    char *name = spell(output.oper->name, output.index);
+    fg_tf_dtype(output.oper->graph->handle, name, &dtype);
+    free(name);
     return dtype;
 }

@@ -1,4 +1,4 @@
-"""A graph of NodeDefs, the types of its tensors, and its translation."""
+"""A graph of NodeDefs, and the types of its tensors."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from flowgraph.capi.bridge import Refusal
-from flowgraph.capi.graphs import SharedGraph
+from flowgraph.capi.dropin.signatures import UNKNOWN_TYPE, Signature, signatures
 from flowgraph.capi.table import DTYPES, Code
 from flowgraph.capi.values import Datum, checked_index
-from flowgraph.exec.session import Session
-from flowgraph.formats.tensorflow import TABLE, GraphDef, NodeDef, graph_from, output_count
+from flowgraph.formats.tensorflow import GraphDef, NodeDef, graph_from
 from flowgraph.ir.dtypes import name_of
 from flowgraph.ir.graph import Graph
 from flowgraph.ir.types import TensorType, Type
@@ -31,7 +30,10 @@ class NodeDefs:
         self.graphdef = GraphDef(versions={"producer": _PRODUCER})
         self.positions: dict[str, int] = {}
         self.lock = threading.Lock()
-        self.translation: tuple[SharedGraph, Session] | None = None
+        self.functions: dict[str, Any] = {}
+        # The version of its oldest part, which tells TensorFlow to accept ops that it has since withdrawn.
+        self.oldest_producer = _PRODUCER
+        self.edits = 0
         # For the first so many nodes, a graph that knows the types of their outputs.
         self.typed_in: list[Graph] = []
 
@@ -49,14 +51,32 @@ class NodeDefs:
         if name in self.positions:
             raise Refusal(f"The name {name!r} is taken in this graph. Choose another.")
 
+    def signature(self, op: str) -> Signature | None:
+        return Signature.of_function(self.functions[op]) if op in self.functions else signatures().get(op)
+
     def require_source(self, source: str) -> None:
         name, port = split(source)
-        require_port(self.node(name), port)
+        self.declared_output(self.node(name), port)
+
+    def declared_output(self, node: Any, port: int) -> int:
+        """The dtype that a node's op and attrs give an output, if they are known. Refuses a port that it lacks."""
+        if port == CONTROL or (signature := self.signature(node.op)) is None:
+            return UNKNOWN_TYPE
+        dtypes = signature.output_types(node)
+        return dtypes[checked_index(port, len(dtypes), f"outputs of {node.op} {node.name!r}")]
+
+    def declared_dtype(self, tensor: str) -> int:
+        name, port = split(tensor)
+        return self.declared_output(self.node(name), port)
+
+    def dtype(self, tensor: str) -> int:
+        """For an op that is not supported, this is the translation's guess."""
+        return self.declared_dtype(tensor) or _described(self.type_of(*split(tensor)))[0]
 
     def append(self, nodes: Sequence[Any]) -> None:
         self.positions.update((node.name, position) for position, node in enumerate(nodes, len(self.positions)))
         self.graphdef.node.extend(nodes)
-        self.translation = None
+        self.edits += 1
 
     def type_of(self, name: str, port: int) -> Type:
         if self.position(name) >= len(self.typed_in):
@@ -78,16 +98,19 @@ class NodeDefs:
         name, port = split(source)
         if name in kept:
             return source
+        stand_in = placeholder_for(source, self.type_of(name, port))
         if self.node(name).op == "Const":
-            stand_in = NodeDef(op="Const", attr=self.node(name).attr)
-        else:
-            dtype, rank, sizes = _described(self.type_of(name, port))
-            shape = {"unknown_rank": rank < 0, "dim": [{"size": size} for size in sizes]}
-            stand_in = NodeDef(op="Placeholder", attr={"dtype": {"type": dtype}, "shape": {"shape": shape}})
-        # No name of the program's has a ^.
-        stand_in.name = label = f"{name}^{port}"
-        stand_ins[label] = stand_in
-        return label
+            stand_in = NodeDef(name=stand_in.name, op="Const", attr=self.node(name).attr)
+        stand_ins[stand_in.name] = stand_in
+        return str(stand_in.name)
+
+
+def placeholder_for(tensor: str, type_: Type) -> Any:
+    """A NodeDef to stand in for a tensor. Its name has a ^, as no name of the program's does."""
+    dtype, rank, sizes = _described(type_)
+    shape = {"unknown_rank": rank < 0, "dim": [{"size": size} for size in sizes]}
+    attr = {"dtype": {"type": dtype}, "shape": {"shape": shape}}
+    return NodeDef(name="{}^{}".format(*split(tensor)), op="Placeholder", attr=attr)
 
 
 def split(source: str) -> tuple[str, int]:
@@ -102,11 +125,6 @@ def split(source: str) -> tuple[str, int]:
 
 def data_inputs(node: Any) -> list[str]:
     return [source for source in node.input if not source.startswith("^")]
-
-
-def require_port(node: Any, port: int) -> None:
-    if node.op in TABLE and port != CONTROL:
-        checked_index(port, output_count(node), f"outputs of {node.op} {node.name!r}")
 
 
 def _described(type_: Type) -> tuple[int, int, list[int]]:
@@ -128,7 +146,8 @@ def tf_position(graph: NodeDefs, name: str) -> int:
 def tf_operation(graph: NodeDefs, position: int) -> tuple[str, str, int, int]:
     with graph.lock:
         node = graph.graphdef.node[checked_index(position, len(graph.positions), "operations")]
-        return node.name, node.op, len(data_inputs(node)), output_count(node) if node.op in TABLE else 1
+        signature = graph.signature(node.op)
+        return node.name, node.op, len(data_inputs(node)), len(signature.output_types(node)) if signature else 1
 
 
 def tf_source(graph: NodeDefs, name: str, index: int) -> tuple[int, int]:
@@ -138,9 +157,15 @@ def tf_source(graph: NodeDefs, name: str, index: int) -> tuple[int, int]:
         return graph.position(source), port
 
 
-def tf_type(graph: NodeDefs, tensor: str) -> tuple[int, int, list[int]]:
+def tf_dtype(graph: NodeDefs, tensor: str) -> int:
     with graph.lock:
-        return _described(graph.type_of(*split(tensor)))
+        return graph.dtype(tensor)
+
+
+def tf_shape(graph: NodeDefs, tensor: str) -> tuple[int, list[int]]:
+    with graph.lock:
+        graph.require_source(tensor)
+        return _described(graph.type_of(*split(tensor)))[1:]
 
 
 def tf_update_edge(graph: NodeDefs, name: str, index: int, source: str) -> None:
@@ -149,27 +174,19 @@ def tf_update_edge(graph: NodeDefs, name: str, index: int, source: str) -> None:
         checked_index(index, len(data_inputs(node)), f"inputs of {node.op} {name!r}")
         if split(source)[1] == CONTROL:
             raise Refusal(f"Input {index} of {name!r} needs an output, counted from 0.", Code.OUT_OF_RANGE)
+        if signature := graph.signature(node.op):
+            sources = data_inputs(node)
+            sources[index] = source
+            signature.infer(node, [graph.declared_dtype(each) for each in sources])
         graph.require_source(source)
         node.input[index] = source
-        graph.translation = None
+        graph.edits += 1
         # A back edge may widen the shapes from here on.
         del graph.typed_in[graph.position(name) :]
 
 
 def tf_export(graph: NodeDefs) -> Datum:
     with graph.lock:
-        return Datum(np.frombuffer(graph.graphdef.SerializeToString(), np.uint8))
-
-
-def tf_session(graph: NodeDefs, targets: list[str]) -> Session:
-    """A session in which a target `^name` can be fetched, which runs that node and gives nothing of interest."""
-    with graph.lock:
-        if graph.translation is None:
-            shared = SharedGraph(graph_from(graph.graphdef))
-            graph.translation = shared, Session(shared.graph)
-        shared, session = graph.translation
-    with shared.lock:
-        for target in targets:
-            if target not in shared.graph.by_name:
-                shared.builder.constant(True, name=target, control=[shared.builder.control_trigger([target[1:]])])
-    return session
+        exported = GraphDef(node=graph.graphdef.node, library=graph.graphdef.library)
+        exported.versions.producer = graph.oldest_producer
+        return Datum(np.frombuffer(exported.SerializeToString(), np.uint8))

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from attrs import define, field
 from google.protobuf.message import DecodeError
 
 from flowgraph.capi.bridge import Refusal
-from flowgraph.capi.dropin.graphs import CONTROL, NodeDefs, require_port, split
-from flowgraph.formats.tensorflow import HOW_TO_FREEZE, GraphDef
+from flowgraph.capi.dropin.graphs import CONTROL, NodeDefs, data_inputs, split
+from flowgraph.formats.tensorflow import HOW_TO_FREEZE, TABLE, GraphDef
+from flowgraph.formats.tensorflow.translations.control import _FIRST_WITH_SCALAR_PLACEHOLDERS
 
 
 @define(eq=False)
@@ -71,14 +72,62 @@ def tf_import(graph: NodeDefs, options: Options, data: memoryview) -> tuple[list
         renaming = _Renaming(graph, options, graphdef.node)
         returned = [split(renaming.source(tensor)) for tensor in options.returned_outputs]
         returned += [(renaming.name(name), CONTROL) for name in options.returned_operations]
+        functions = _new_functions(graph, graphdef.library.function)
+        producer = graphdef.versions.producer or graphdef.version
         renaming.apply()
+        _check_types(graph, graphdef.node, returned)
+        if producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
+            _upgrade_placeholders(graphdef.node)
         graph.append(graphdef.node)
-        known = {function.signature.name for function in graph.graphdef.library.function}
-        graph.graphdef.library.function.extend(f for f in graphdef.library.function if f.signature.name not in known)
-        # A graph is as old as its oldest part.
-        versions = graph.graphdef.versions
-        versions.producer = min(versions.producer, graphdef.versions.producer or graphdef.version)
+        graph.graphdef.library.function.extend(functions.values())
+        graph.functions |= functions
+        graph.oldest_producer = min(graph.oldest_producer, producer)
         return [graph.position(name) for name, _ in returned], [port for _, port in returned]
+
+
+def _new_functions(graph: NodeDefs, functions: Sequence[Any]) -> dict[str, Any]:
+    """Functions get no prefix, so two of one name have to be the same."""
+    new: dict[str, Any] = {}
+    for function in functions:
+        name = function.signature.name
+        if name in TABLE:
+            raise Refusal(f"The function {name!r} has the name of an op. Rename it.")
+        known = graph.functions[name] if name in graph.functions else new.setdefault(name, function)
+        if known is not function and _meaning(known) != _meaning(function):
+            raise Refusal(
+                f"The graph already has a different function named {name!r}, and a prefix does not rename functions. "
+                "Import each model into a graph of its own."
+            )
+    return new
+
+
+def _meaning(function: Any) -> tuple[Any, ...]:
+    """A function apart from its debugging notes and the order of its nodes."""
+    bare = type(function)()
+    bare.CopyFrom(function)
+    bare.DiscardUnknownFields()
+    return bare.signature, {node.name: node for node in bare.node_def}, dict(bare.ret), dict(bare.control_ret)
+
+
+def _check_types(graph: NodeDefs, nodes: Sequence[Any], returned: Sequence[tuple[str, int]]) -> None:
+    by_name = {node.name: node for node in nodes}
+
+    def dtype(name: str, port: int) -> int:
+        return graph.declared_output(by_name[name] if name in by_name else graph.node(name), port)
+
+    for node in nodes:
+        dtypes = [dtype(*split(source)) for source in data_inputs(node)]
+        if signature := graph.signature(node.op):
+            signature.infer(node, dtypes)
+    for output in returned:
+        dtype(*output)
+
+
+def _upgrade_placeholders(nodes: Sequence[Any]) -> None:
+    """Spells an old GraphDef's unknown shapes as a new one does, since the graph is translated as a new one."""
+    for node in nodes:
+        if node.op == "Placeholder" and "shape" in node.attr and not node.attr["shape"].shape.dim:
+            node.attr["shape"].shape.unknown_rank = True
 
 
 class _Renaming:
@@ -87,14 +136,13 @@ class _Renaming:
         if len(self.nodes) < len(nodes):
             twice = next(node.name for node in nodes if self.nodes[node.name] is not node)
             raise Refusal(f"The GraphDef has two nodes named {twice!r}.")
-        self.prefix = ""
+        self.prefix, taken = "", _with_scopes(graph.positions)
         if options.prefix:
-            unique = _unused(options.prefix, _names_and_scopes(graph)) if options.uniquify_prefix else options.prefix
-            self.prefix = f"{unique}/"
+            self.prefix = f"{_unused(options.prefix, taken) if options.uniquify_prefix else options.prefix}/"
         self.names: dict[str, str] = {name: self.prefix + name for name in self.nodes}
-        if options.uniquify_names and not self.prefix:
-            taken = {*graph.positions, *self.nodes}
-            self.names |= {name: _unused(name, taken) for name in self.nodes if name in graph.positions}
+        if options.uniquify_names:
+            either = taken | _with_scopes(self.names.values())
+            self.names |= {old: _unused(new, either) for old, new in self.names.items() if new in taken}
         for name in self.names.values():
             graph.require_new(name)
 
@@ -108,7 +156,6 @@ class _Renaming:
         if (name, port) in self.options.replacements:
             return self.options.replacements[name, port]
         new = self.name(name)
-        require_port(self.nodes[name], port)
         return f"^{new}" if port == CONTROL else f"{new}:{port}"
 
     def apply(self) -> None:
@@ -120,10 +167,15 @@ class _Renaming:
             # Two imports of one loop must not share a frame.
             if "frame_name" in node.attr:
                 node.attr["frame_name"].s = self.prefix.encode() + node.attr["frame_name"].s
+            # TensorFlow refuses an exported graph in which a node is to be placed with one that is not there.
+            if "_class" in node.attr:
+                places = node.attr["_class"].list.s
+                names = [each.decode(errors="replace").removeprefix("loc:@") for each in places]
+                places[:] = [f"loc:@{self.names[name]}".encode() for name in names if name in self.names]
 
 
-def _names_and_scopes(graph: NodeDefs) -> set[str]:
-    return {scope for name in graph.positions for scope in itertools.accumulate(name.split("/"), "{}/{}".format)}
+def _with_scopes(names: Iterable[str]) -> set[str]:
+    return {scope for name in names for scope in itertools.accumulate(name.split("/"), "{}/{}".format)}
 
 
 def _unused(stem: str, taken: Container[str]) -> str:

@@ -1,4 +1,4 @@
-/* Sessions. Each run asks for the graph's current translation, so it sees every edit. */
+/* Sessions. Each run sees every edit of the graph so far. */
 #include "dropin.h"
 
 /* The numbers of `ConfigProto.operation_timeout_in_ms` and `RunOptions.timeout_in_ms`. */
@@ -10,6 +10,7 @@ struct TF_SessionOptions {
 
 struct TF_Session {
     TF_Graph *graph;
+    fg_tf_session handle;
     double timeout;
     bool closed;
 };
@@ -24,10 +25,12 @@ void TF_SetConfig(TF_SessionOptions *options, const void *config, size_t length,
 void TF_DeleteSessionOptions(TF_SessionOptions *options) { free(options); }
 
 TF_Session *TF_NewSession(TF_Graph *graph, const TF_SessionOptions *options, TF_Status *status) {
-    TF_Session *session = allocate(1, sizeof *session);
-    *session = (TF_Session){graph, options ? options->timeout : 0, false};
-    __atomic_add_fetch(&graph->users, 1, __ATOMIC_RELAXED);
+    fg_tf_session handle;
     begin(status);
+    if (!note(status, fg_tf_session_new(graph->handle, &handle))) return NULL;
+    TF_Session *session = allocate(1, sizeof *session);
+    *session = (TF_Session){graph, handle, options ? options->timeout : 0, false};
+    __atomic_add_fetch(&graph->users, 1, __ATOMIC_RELAXED);
     return session;
 }
 
@@ -38,7 +41,9 @@ void TF_CloseSession(TF_Session *session, TF_Status *status) {
 
 void TF_DeleteSession(TF_Session *session, TF_Status *status) {
     begin(status);
-    if (session) TF_DeleteGraph(session->graph);
+    if (!session) return;
+    fg_release(session->handle);
+    TF_DeleteGraph(session->graph);
     free(session);
 }
 
@@ -46,13 +51,11 @@ void TF_DeleteSession(TF_Session *session, TF_Status *status) {
 static void run(const TF_Session *session, const TF_Buffer *run_options, const char *const *names, fg_value *values,
                 int feeds, int outputs, int targets, TF_Status *status) {
     fg_run_options limits = {.size = sizeof limits};
-    fg_session current;
     if (run_options) note(status, fg_tf_timeout(run_options->data, run_options->length, RUN_TIMEOUT, &limits.timeout));
     if (!limits.timeout) limits.timeout = session->timeout;
-    if (note(status, fg_tf_session(session->graph->handle, names + feeds + outputs, targets, &current)))
-        note(status, fg_run(current, names, values, feeds, names + feeds, outputs + targets,
-                            limits.timeout ? &limits : NULL, values + feeds));
-    fg_release(current);
+    if (status->code == TF_OK)
+        note(status, fg_tf_run(session->handle, names, values, feeds, names + feeds, outputs + targets,
+                               limits.timeout ? &limits : NULL, values + feeds));
 }
 
 void TF_SessionRun(TF_Session *session, const TF_Buffer *run_options, const TF_Output *inputs, TF_Tensor *const *feeds,

@@ -1,0 +1,39 @@
+"""Writes the drop-in's table of signatures from the op registry of the installed TensorFlow."""
+
+from pathlib import Path
+
+from tensorflow.core.framework.types_pb2 import DataType
+from tensorflow.python.framework import op_def_registry
+
+from flowgraph.formats.tensorflow import TABLE
+
+TARGET = Path(__file__).parents[1] / "src/flowgraph/capi/dropin/signatures.txt"
+HEADING = "# `python scripts/tensorflow_signatures.py` generates this file, and signatures.py explains it.\n"
+
+
+def word(argument, defaults):
+    if argument.type_list_attr:
+        return f"*{argument.type_list_attr}"
+    count = f"{argument.number_attr}*" if argument.number_attr else ""
+    return count + (argument.type_attr or DataType.Name(argument.type)) + defaults.get(argument.type_attr, "")
+
+
+def line(name):
+    op = op_def_registry.get(name)
+    assert len({each.number_attr or each.type_list_attr for each in op.input_arg} - {""}) <= 1, name
+    inferred = {each.type_attr for each in op.input_arg}
+    defaults = {
+        attr.name: f"={DataType.Name(attr.default_value.type)}"
+        for attr in op.attr
+        if attr.default_value.type and attr.name not in inferred
+    }
+    inputs, outputs = ([word(each, defaults) for each in side] for side in (op.input_arg, op.output_arg))
+    return " ".join([name, *inputs, "->", *outputs]) + "\n"
+
+
+def table():
+    return HEADING + "".join(map(line, sorted(TABLE)))
+
+
+if __name__ == "__main__":
+    TARGET.write_text(table(), "utf-8")

@@ -1,0 +1,353 @@
+"""Makes one series of calls of the libtensorflow that the command line names, and prints what it saw as JSON."""
+
+import ctypes as C
+import json
+import sys
+
+import numpy as np
+from google.protobuf import text_format
+
+from flowgraph.formats.tensorflow import GraphDef
+
+CODES = {"float32": 1, "float64": 2, "int32": 3, "int64": 9, "bool": 10}
+DTYPES = {code: name for name, code in CODES.items()}
+FLOAT, DOUBLE, INT32, INT64, BOOL = CODES.values()
+
+
+class Pointer(C.c_void_p):
+    pass
+
+
+class Output(C.Structure):
+    _fields_ = (("operation", Pointer), ("index", C.c_int))
+
+
+class Buffer(C.Structure):
+    _fields_ = (("data", C.c_void_p), ("length", C.c_size_t))
+
+
+class Refused(Exception):
+    pass
+
+
+LIBRARY = C.CDLL(sys.argv[1])
+
+
+def call(name, *arguments, returns=Pointer):
+    function = getattr(LIBRARY, f"TF_{name}")
+    function.restype = returns
+    return function(*(each.encode() if isinstance(each, str) else each for each in arguments))
+
+
+def checked(name, *arguments, returns=Pointer):
+    status = call("NewStatus")
+    result = call(name, *arguments, status, returns=returns)
+    if code := call("GetCode", status, returns=C.c_int):
+        print(name, call("Message", status, returns=C.c_char_p), file=sys.stderr)
+        raise Refused(f"{name} gives status {code}")
+    return result
+
+
+def outcome(function, *arguments, **options):
+    try:
+        result = function(*arguments, **options)
+    except Refused as refusal:
+        return str(refusal)
+    return result if isinstance(result, list | dict) else "accepted"
+
+
+def c_array(type_, items):
+    return (type_ * len(items))(*items), len(items)
+
+
+def to_tensor(array):
+    tensor = call("AllocateTensor", CODES[array.dtype.name], *c_array(C.c_int64, array.shape), C.c_size_t(array.nbytes))
+    C.memmove(call("TensorData", tensor), array.tobytes(), array.nbytes)
+    return tensor
+
+
+def from_tensor(tensor):
+    dtype = DTYPES[call("TensorType", tensor, returns=C.c_int)]
+    shape = [call("Dim", tensor, axis, returns=C.c_int64) for axis in range(call("NumDims", tensor, returns=C.c_int))]
+    data = C.string_at(call("TensorData", tensor), call("TensorByteSize", tensor, returns=C.c_size_t))
+    return [dtype, shape, np.frombuffer(data, dtype).tolist()]
+
+
+def set_attr(description, name, value):
+    match value:
+        case np.ndarray():
+            checked("SetAttrTensor", description, name, to_tensor(value))
+        case bool():
+            call("SetAttrBool", description, name, value)
+        case str():
+            call("SetAttrString", description, name, value, C.c_size_t(len(value)))
+        case tuple():
+            call("SetAttrShape", description, name, *c_array(C.c_int64, value))
+        case list():
+            call("SetAttrTypeList", description, name, *c_array(C.c_int, value))
+        case int() if name in ("T", "DstT") or name.endswith("type"):
+            call("SetAttrType", description, name, value)
+        case _:
+            call("SetAttrInt", description, name, C.c_int64(value))
+
+
+class Graph:
+    """Tensors go by name."""
+
+    def __init__(self):
+        self.graph = call("NewGraph")
+        self.session = self.new_session()
+
+    def new_session(self):
+        return checked("NewSession", self.graph, call("NewSessionOptions"))
+
+    def output(self, tensor):
+        name, _, port = tensor.partition(":")
+        return Output(call("GraphOperationByName", self.graph, name), int(port or 0))
+
+    def outputs(self, tensors):
+        return c_array(Output, [self.output(each) for each in tensors])
+
+    def add(self, op, name, *inputs, **attrs):
+        description = call("NewOperation", self.graph, op, name)
+        for each in inputs:
+            if isinstance(each, list):
+                call("AddInputList", description, *self.outputs(each))
+            elif each.startswith("^"):
+                call("AddControlInput", description, self.output(each[1:]).operation)
+            else:
+                call("AddInput", description, self.output(each))
+        for key, value in attrs.items():
+            set_attr(description, key, value)
+        checked("FinishOperation", description)
+        return name
+
+    def constant(self, name, value, dtype="int32"):
+        return self.add("Const", name, dtype=CODES[dtype], value=np.array(value, dtype))
+
+    def update(self, name, source):
+        checked("UpdateEdge", self.graph, self.output(source), self.output(name))
+
+    def load(self, graphdef, prefix="", uniquify="", mapping=None, after=None):
+        if isinstance(graphdef, str):
+            graphdef = text_format.Parse(graphdef, GraphDef())
+        data, options = graphdef.SerializeToString(), call("NewImportGraphDefOptions")
+        call("ImportGraphDefOptionsSetPrefix", options, prefix)
+        for what in uniquify.split():
+            call(f"ImportGraphDefOptionsSetUniquify{what}", options, 1)
+        for name, replacement in (mapping or {}).items():
+            call("ImportGraphDefOptionsAddInputMapping", options, name, 0, self.output(replacement))
+        if after:
+            call("ImportGraphDefOptionsAddControlDependency", options, self.output(after).operation)
+        checked("GraphImportGraphDef", self.graph, call("NewBufferFromString", data, C.c_size_t(len(data))), options)
+
+    def export(self):
+        buffer = call("NewBuffer")
+        checked("GraphToGraphDef", self.graph, buffer)
+        contents = Buffer.from_address(buffer.value)
+        return GraphDef.FromString(C.string_at(contents.data, contents.length))
+
+    def run(self, fetches, feeds=None, targets=(), session=None):
+        feeds, results = feeds or {}, (Pointer * len(fetches))()
+        fed = c_array(Pointer, [to_tensor(np.asarray(each)) for each in feeds.values()])
+        awaited = c_array(Pointer, [self.output(each).operation for each in targets])
+        inputs, outputs = self.outputs(feeds)[0], self.outputs(fetches)[0]
+        checked(
+            "SessionRun", session or self.session, None, inputs, *fed, outputs, results, len(fetches), *awaited, None
+        )
+        return [from_tensor(each) for each in results]
+
+    def dtypes(self, name):
+        count = call("OperationNumOutputs", self.output(name).operation, returns=C.c_int)
+        return [call("OperationOutputType", self.output(f"{name}:{port}"), returns=C.c_int) for port in range(count)]
+
+    def shape(self, tensor):
+        rank = checked("GraphGetTensorNumDims", self.graph, self.output(tensor), returns=C.c_int)
+        sizes = (C.c_int64 * max(rank, 0))()
+        checked("GraphGetTensorShape", self.graph, self.output(tensor), sizes, rank)
+        return [rank, *sizes]
+
+    def names(self):
+        return sorted(node.name for node in self.export().node)
+
+
+def with_operands():
+    g = Graph()
+    g.add("Placeholder", "x", dtype=FLOAT, shape=(1, 2))
+    g.constant("f", [[1.5, -2]], "float32")
+    g.constant("d", [0.5], "float64")
+    g.constant("i", [1, 0])
+    g.constant("zero", 0)
+    g.constant("long", [0], "int64")
+    g.constant("yes", True, "bool")
+    return g
+
+
+# An op, its inputs, the attrs to set, and those to be inferred.
+INFERRED = [
+    ("AddV2", ["f", "f"], {}, "T"),
+    ("AddN", [["f", "f", "f"]], {}, "N T"),
+    ("IdentityN", [["f", "i", "yes"]], {}, "T"),
+    ("ShapeN", [["f", "f"]], {}, "N T"),
+    ("ShapeN", [["d"]], {"out_type": INT64}, "N T"),
+    ("ConcatV2", [["f", "f"], "zero"], {}, "N T Tidx"),
+    ("ConcatOffset", ["zero", ["i", "i"]], {}, "N shape_type"),
+    ("Pack", [["d", "d"]], {"N": 2}, "N T"),
+    ("DynamicStitch", [["i", "i"], ["i", "i"]], {}, "N T"),
+    ("Merge", [["d"]], {}, "N T"),
+    ("Switch", ["d", "yes"], {}, "T"),
+    ("Cast", ["f"], {"DstT": INT32}, "SrcT"),
+    ("GatherV2", ["f", "long", "zero"], {}, "Tparams Tindices Taxis"),
+    ("Sum", ["f", "long"], {}, "T Tidx"),
+    ("ArgMax", ["f", "zero"], {}, "T Tidx"),
+    ("Unique", ["i"], {}, "T"),
+    ("Unpack", ["i"], {"num": 2}, "T"),
+    ("Fill", ["long", "yes"], {}, "T index_type"),
+    ("Assert", ["yes", ["f", "i"]], {}, "T"),
+]
+
+
+def inferred_attrs():
+    for op, inputs, attrs, inferred in INFERRED:
+        g, again = with_operands(), Graph()
+        g.add(op, "y", *inputs, **attrs)
+        exported = next(node for node in g.export().node if node.name == "y")
+        again.load(g.export())
+        fetches = [f"y:{port}" for port in range(len(g.dtypes("y")))][op == "Switch" :]
+        attrs = {name: str(exported.attr[name]) for name in inferred.split()}
+        yield op, attrs, g.dtypes("y"), g.run(fetches, targets=["y"]), again.run(fetches, targets=["y"])
+
+
+def refused_operations():
+    g = with_operands()
+    yield outcome(g.add, "AddV2", "y", "f", "d")
+    yield outcome(g.add, "AddV2", "y", "f")
+    yield outcome(g.add, "Neg", "y", "f", "f")
+    yield outcome(g.add, "Neg", "y", "f", T=INT32)
+    yield outcome(g.add, "AddN", "y", ["f", "f"], N=3)
+    yield outcome(g.add, "AddN", "y", ["f", "d"])
+    yield outcome(g.add, "IdentityN", "y", ["f", "d"], T=[FLOAT, FLOAT])
+    yield outcome(g.add, "Switch", "y", "f", "zero")
+    yield outcome(g.add, "Cast", "y", "f")
+    yield outcome(g.add, "Split", "y", "zero", "i")
+    yield outcome(g.add, "Placeholder", "y")
+    yield outcome(g.add, "Neg", "x", "f")
+    yield g.names()
+    g.add("Neg", "y", "f")
+    g.add("Cast", "wide", "f", DstT=DOUBLE)
+    # TensorFlow refuses the run, and the drop-in the edit.
+    yield outcome(g.update, "y", "wide") == "accepted" and isinstance(outcome(g.run, ["y"]), list)
+
+
+def types_of_lists():
+    g = with_operands()
+    g.add("TensorListFromTensor", "list", "i", g.constant("shape", np.zeros(0)))
+    yield g.dtypes("list"), g.dtypes(g.add("Identity", "same", "list"))
+    yield g.run([g.add("TensorListGetItem", "item", "same", "zero", "shape", element_dtype=INT32)])
+
+
+def feeds():
+    g = with_operands()
+    g.add("Neg", "y", "x")
+    g.add("Shape", "shape", "y")
+    g.add("Sum", "sum", "y", g.constant("last", -1))
+    g.add("Identity", "later", "f", "^x")
+    for shape in (1, 2), (3, 2), (0, 2), (2,), (2, 1, 3), (1, 2):
+        x = np.arange(np.prod(shape), dtype="float32").reshape(shape)
+        yield g.run(["y", "shape", "sum", "later"], {"x": x})
+        yield g.run(["shape", "sum"], {"y": x})
+    yield g.run(["y", "y"], {"x": np.float32(4)})
+    yield g.run(["sum"], {"x": np.ones((1, 2), "float32"), "last": np.int32(0)})
+    g.add("Fill", "filled", "shape", "zero")
+    yield g.run(["filled", g.add("Size", "size", "filled")], {"shape": np.int32([3, 1, 1])})
+    yield outcome(g.run, ["y"], {"x": np.ones((1, 2))})
+    yield outcome(g.run, ["y"], {"x": np.ones((1, 2), "int32")})
+    yield outcome(g.run, ["y"])
+    g.add("EnsureShape", "sure", "x", shape=(1, 2))
+    yield outcome(g.run, ["sure"], {"x": np.ones((2, 2), "float32")})
+
+
+def seeded_draws():
+    g = with_operands()
+    g.add("RandomUniform", "random", g.constant("shape", [4]), dtype=FLOAT, seed=1, seed2=2)
+    first, second = g.run(["random"]), g.run(["random"])
+    yield first == second, g.run(["random"], session=g.new_session()) == first
+
+
+def calling(number, op="PartitionedCall"):
+    attrs = """attr { key: "f" value { func { name: "body" } } } attr { key: "Tin" value { list {} } }
+        attr { key: "Tout" value { list { type: DT_INT32 type: DT_INT32 } } }"""
+    return f"""node {{ name: "y" op: "{op}" {attrs if op != "body" else ""} }}
+        library {{ function {{
+            signature {{ name: "body" output_arg {{ name: "r" type: DT_INT32 }} output_arg {{ name: "s" type: 3 }} }}
+            node_def {{ name: "c" op: "Const" attr {{ key: "dtype" value {{ type: DT_INT32 }} }}
+                attr {{ key: "value" value {{ tensor {{ dtype: DT_INT32 int_val: {number} }} }} }} }}
+            ret {{ key: "r" value: "c:output:0" }} ret {{ key: "s" value: "c:output:0" }} }} }}"""
+
+
+def functions():
+    g = Graph()
+    g.load(calling(2), "a")
+    yield outcome(g.load, calling(3), "b"), g.names()
+    g.load(calling(2), "c")
+    g.load(calling(2, "body"), "d")
+    g.add("body", "e")
+    yield g.dtypes("d/y"), g.dtypes("e"), g.run(["a/y", "c/y", "d/y:1", "e:1"]), len(g.export().library.function)
+    yield outcome(Graph().load, calling(2).replace('"body"', '"Neg"'))
+
+
+def versions():
+    g = Graph()
+    g.add("Placeholder", "before", dtype=FLOAT, shape=())
+    old = """node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } }
+        attr { key: "shape" value { shape {} } } }"""
+    g.load(old + "versions { producer: 30 }", "newer")
+    g.load(old + "versions { producer: 21 }", "older")
+    yield [g.shape(name) for name in ("before", "newer/x", "older/x")], g.export().versions.producer
+    yield g.run([g.add("Neg", "y", "older/x")], {"older/x": np.float32([1, 2])})
+
+
+def names_of_imports():
+    model = """node { name: "a" op: "NoOp" } node { name: "a_1" op: "NoOp" } node { name: "b/c" op: "NoOp" }
+        node { name: "scope" op: "NoOp" input: "^a" attr { key: "_class" value { list { s: "loc:@a" } } } }"""
+    for prefix, uniquify in ("", "Names"), ("p", "Names"), ("p/", "Prefix"), ("p", "Names Prefix"), ("scope", "Prefix"):
+        g = Graph()
+        g.add("NoOp", "scope/inner")
+        for _ in range(3):
+            g.load(model, prefix, uniquify)
+        places = {node.name: [*map(bytes.decode, node.attr["_class"].list.s)] for node in g.export().node}
+        yield places, outcome(Graph().load, g.export())
+
+
+def mapped_imports():
+    model, g = with_operands(), with_operands()
+    model.add("Neg", "y", "x")
+    yield outcome(g.load, model.export(), "wrong", mapping={"x": "d"}), g.names()
+    g.load(model.export(), "first", mapping={"x": "f"})
+    g.load(model.export(), "second", mapping={"x": "first/y"})
+    yield g.run(["first/y", "second/y"]), g.shape("second/y")
+    g.add("Assert", "never", g.constant("no", False, "bool"), ["f"])
+    g.load(model.export(), "guarded", mapping={"x": "f"}, after="never")
+    yield outcome(g.run, ["guarded/y"]), outcome(g.run, ["guarded/f"])
+    yield outcome(g.load, 'node { name: "n" op: "NoOp" input: "^absent" }'), outcome(g.load, model.export())
+
+
+def loops():
+    model = Graph()
+    model.add("Enter", "enter", model.add("Placeholder", "x", dtype=INT32, shape=()), frame_name="loop")
+    for name, number in ("one", 1), ("ten", 10):
+        model.add("Enter", name, model.constant(f"outer_{name}", number), frame_name="loop", is_constant=True)
+    model.add("Merge", "merge", ["enter", "enter"])
+    model.add("Switch", "switch", "merge", model.add("LoopCond", "go", model.add("Less", "less", "merge", "ten")))
+    model.update("merge:1", model.add("NextIteration", "next", model.add("AddV2", "add", "switch:1", "one")))
+    model.add("Exit", "exit", "switch")
+    g = Graph()
+    g.load(model.export(), "loop", mapping={"outer_ten": g.constant("twenty", 20)})
+    yield model.run(["exit"], {"x": np.int32(0)}), g.run(["loop/exit"], {"loop/x": np.int32(0)})
+
+
+SERIES = (
+    inferred_attrs, refused_operations, types_of_lists, feeds, seeded_draws, functions, versions, names_of_imports,
+    mapped_imports, loops,
+)  # fmt: skip
+print(json.dumps({part.__name__: outcome(list, part()) for part in SERIES}))
