@@ -86,3 +86,59 @@ def test_an_item_takes_the_dtype_of_its_sequence(engine):
     filled = b.while_loop(lambda s: b.op("SequenceLength", s) < 2, lambda s: [b.op("SequenceInsert", s, 1, 0)], [items])
     [result] = fg.Session(b.graph, engine).run(filled, [[5]])
     assert [(each.tolist(), each.dtype) for each in result] == [(1, "float32"), (5, "float32")]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda b, x, number: b.op("Add", x, number),
+        lambda b, x, number: b.op("Add", x, [number]),
+        lambda b, x, number: b.cond(x > 0, lambda: x, lambda: number),
+        lambda b, x, number: b.while_loop(lambda v: v > 1, lambda v: [number], [x]),
+        lambda b, x, number: b.update_input((x + x).node, 1, number),
+    ],
+)
+def test_only_python_numbers_are_rounded_to_fit(build):
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "float32", ())
+    build(b, x, 0.1)
+    build(b, x, np.float64(0.5))
+    with pytest.raises(fg.BuildError, match=r"float32.*float64.*astype"):
+        build(b, x, np.float64(0.1))
+
+
+def read_only_view(array):
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def locked_for_now(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    "lend", [np.asarray, read_only_view, locked_for_now, lambda array: np.frombuffer(array.data.toreadonly())]
+)
+def test_a_constant_does_not_follow_its_array(lend):
+    b, array = fg.GraphBuilder(), np.ones(100)
+    x = b.placeholder("x", "float64", default=lend(array))
+    total = (b.constant(lend(array)) + x * lend(array)).sum()
+    array.flags.writeable = True
+    array[:] = 0
+    assert fg.Session(b.graph).run(total) == 200
+
+
+def test_a_constant_does_not_follow_its_file(tmp_path):
+    np.save(path := tmp_path / "weights.npy", np.ones(1000))
+    b = fg.GraphBuilder()
+    total = b.constant(np.load(path, mmap_mode="r")).sum()
+    np.save(path, np.zeros(1000))
+    assert fg.Session(b.graph).run(total) == 1000
+
+
+def test_constants_share_what_is_already_ours():
+    b = fg.GraphBuilder()
+    first = b.constant(np.ones(100)).constant
+    assert np.shares_memory(first, b.constant(first).constant)

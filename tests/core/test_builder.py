@@ -49,10 +49,10 @@ def test_tensors_follow_numpy(expression, shapes_are_known):
     [
         (lambda b, x: bool(x > 0), "b.cond"),
         (lambda b, x: list(x), "b.scan"),
-        (lambda b, x: x + 2**40, "int32.*int64"),
-        (lambda b, x: x + x.astype("float32"), "astype"),
+        (lambda b, x: x + 2**40, "range of int32.*astype"),
+        (lambda b, x: b.op("Add", x, x.astype("float32")), "astype"),
         (lambda b, x: x[[0], :, [0]], "one array"),
-        (lambda b, x: np.fft.fft(x), "numpy.fft does not work"),
+        (lambda b, x: np.fft.fft(x), "numpy.fft.fft does not work"),
         (lambda b, x: b.op("Matmul", x, x), "Did you mean 'MatMul'"),
         (lambda b, x: b.op("Concat", x, x, axes=0), "Did you mean 'axis'"),
         (lambda b, x: b.op("Add", x), "1 inputs"),

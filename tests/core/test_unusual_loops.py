@@ -105,7 +105,7 @@ def test_shape_and_rank_may_change_along_a_back_edge(b, engine):
     done, going = b.switch(value, test)
     loop_back(b, value, np.stack([going, going + 1]))
     assert results(b, b.exit(done), engine, (0, 1, 2)) == [1, [1, 2], [[1, 2], [2, 3]]]
-    assert value.shape is None
+    assert value.static_shape is None
 
 
 def test_an_op_before_the_switch_runs_once_more_than_the_body(b, engine):

@@ -103,7 +103,7 @@ def test_gradients_of_a_scan(b):
     outputs = two_derivatives(b, last.sum() + (ys * b.x).sum())
     assert_exports(b.graph, outputs, rows(1), rows(4))
     # Tapes of a shape that is not fixed are sequences, since it might change from trip to trip.
-    assert is_copied_in_a_loop(exported(b.graph, None, outputs[:2])) == (b.x.shape[1] is None)
+    assert is_copied_in_a_loop(exported(b.graph, None, outputs[:2])) == (b.x.static_shape[1] is None)
 
 
 def test_gradients_of_lists_that_are_scattered_gathered_resized_split_and_joined(b):
@@ -121,4 +121,4 @@ def test_a_stack_is_threaded_through_loops(b):
         return [value * 0.5 + b.op("StackPop", stack, dtype="float64", control=[value])]
 
     model = assert_exports(b.graph, counted(b, n, pop, total), rows(0), rows(1), rows(5))
-    assert b.x.shape[1] is None or not is_copied_in_a_loop(model)
+    assert b.x.static_shape[1] is None or not is_copied_in_a_loop(model)

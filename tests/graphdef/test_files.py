@@ -36,7 +36,7 @@ def test_text_as_people_save_it(text):
 
 @pytest.mark.parametrize(("producer", "declared"), [(21, None), (22, ())])
 def test_an_empty_shape_once_meant_any(producer, declared):
-    assert load(placeholder("x", sizes=()), f"versions {{ producer: {producer} }}").inputs[0].shape == declared
+    assert load(placeholder("x", sizes=()), f"versions {{ producer: {producer} }}").inputs[0].static_shape == declared
 
 
 def constant(tensor):
@@ -134,7 +134,7 @@ def test_damaged_files_end_in_a_result_or_an_error():
         damaged[rng.randrange(len(data))] = rng.randrange(128)
         with suppress(fg.Error):
             graph = read_graphdef(bytes(damaged), text=False)
-            run(graph, "out", "python", x=np.ones((1, 2, graph.value("x").shape[-1])), lengths=[2])
+            run(graph, "out", "python", x=np.ones((1, 2, graph.value("x").static_shape[-1])), lengths=[2])
 
 
 def test_the_manual_lists_the_table():

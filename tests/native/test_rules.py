@@ -171,8 +171,8 @@ def moved(b, random, x, shape):
 def test_chains_of_movements(dtype, shape, random):
     def build(b, x):
         chain = [x]
-        while len(chain) < 5 and chain[-1].shape and math.prod(chain[-1].shape) < 20_000:
-            chain.append(moved(b, random, chain[-1], chain[-1].shape))
+        while len(chain) < 5 and chain[-1].static_shape and math.prod(chain[-1].static_shape) < 20_000:
+            chain.append(moved(b, random, chain[-1], chain[-1].static_shape))
         return [chain[1], chain[-1], chain[-1] + chain[-1]]
 
     agree(build, data(random, dtype, shape))

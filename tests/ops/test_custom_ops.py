@@ -141,6 +141,50 @@ def test_a_body_may_depend_on_the_node(engine):
     assert [node.kind for node in load(model).nodes].count("Mul") == 2
 
 
+@pytest.mark.parametrize(
+    ("function", "options", "x", "wanted"),
+    [
+        (lambda x: x + np.float64(1_700_000_000.25), {}, X, np.array([1_700_000_001.25, 1_700_000_002.25])),
+        (lambda x: float(x[0]) + 0.1, {}, X, np.array(1.1)),
+        (lambda x: 2**60 + x.astype(int), {}, np.float64([1]), np.array([2**60 + 1])),
+        (lambda x: x / 4, {}, np.int32([1]), np.array([0.25])),
+        (lambda x: len(x.item()), {}, np.array("abc", object), np.array(3)),
+        (lambda x: x > 1, {}, X, np.float32([0, 1])),
+        (lambda x: x * np.float64(0.1), {"signature": "x: T -> y: T"}, X, np.float32([0.1, 0.2])),
+        (lambda x: x > 1, {"signature": "x -> y: B", "types": {"B": [bool]}}, X, np.array([False, True])),
+    ],
+)
+def test_a_result_is_rounded_only_to_a_declared_dtype(engine, function, options, x, wanted):
+    ops.register("Mine", **options)(function)
+    np.testing.assert_array_equal(run(x, engine=engine), wanted, strict=True)
+
+
+def test_a_file_keeps_the_dtype_that_it_was_saved_with(tmp_path):
+    ops.register("Mine")(scaled)
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "float32")
+    b.op("Add", b.op("Mine", x), x, name="y")
+    fg.save(b.graph, tmp_path / "mine.flow")
+    ops.unregister("Mine")
+    ops.register("Mine")(lambda x, *, factor=2.0: x.astype("float64") * factor)
+    np.testing.assert_array_equal(fg.Session(fg.load(tmp_path / "mine.flow")).run("y", [X]), 3 * X, strict=True)
+
+
+def test_a_type_rule_reads_static_shapes():
+    ops.register("Mine", infer=lambda node: [fg.TensorType(X.dtype, node.inputs[0].shape[::-1])])(lambda x: x.T)
+    b = fg.GraphBuilder()
+    assert b.op("Mine", b.placeholder("x", "float32", (None, 3))).static_shape == (3, None)
+    assert len(b.graph.nodes) == 2
+
+
+def test_an_attribute_of_any_kind_is_copied():
+    ops.register("Mine")(lambda x, *, table: x * table["scales"][0])
+    b, table = fg.GraphBuilder(), {"scales": [X.copy()]}
+    y = b.op("Mine", b.placeholder("x", "float32"), table=table)
+    table["scales"].pop().fill(0)
+    assert fg.Session(b.graph).run(y, [X]).tolist() == [1, 4]
+
+
 def test_several_outputs():
     ops.register("Mine", outputs=2)(lambda x: (x.min(), x.max()))
     assert run(X) == [1, 2]
@@ -174,7 +218,9 @@ def test_a_kernel_may_reuse_its_buffer():
     [
         (lambda x: np.negative(x, out=x), {}, "read-only"),
         (lambda x: None, {}, "not the float32"),
-        (lambda x: x + 1j, {}, "not the float32"),
+        (lambda x: x + 1j, {"signature": "x: T -> y: T"}, "not the float32"),
+        (lambda x: x + np.float64(0.1), {"deterministic": False}, "would be rounded; `infer=`"),
+        (lambda x: x + np.float64(0.1) if x[1] == 2 else x, {}, "would be rounded; `infer=`"),
         (lambda x: x[:1], {"infer": lambda node: [node.inputs[0].type]}, r"its shape is \(1,\)"),
         (lambda x: x, {"outputs": 2}, "a tuple of 2 results"),
         (lambda x: x, {"infer": lambda node: node.inputs[0].type}, "Return a list"),

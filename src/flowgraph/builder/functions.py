@@ -1,133 +1,25 @@
-"""numpy's functions on tensors, by numpy's names. Operators, methods and `np.sin(tensor)` all end here."""
+"""numpy's functions on tensors, by numpy's names. Operators, methods and `np.sin(tensor)` all end here.
+
+Those that arrange elements are defined here, and the others in `ufuncs` and `reductions`.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 
-from flowgraph.builder.indexing import getitem
-from flowgraph.builder.operands import Operand, call, constant_array, fits
+from flowgraph.builder import reductions, ufuncs
+from flowgraph.builder.indexing import as_index, broadcast_to, getitem, integers
+from flowgraph.builder.operands import Operand, call, constant_array, is_list, listed
+from flowgraph.builder.promotion import as_arrays, astype, promoted
+from flowgraph.builder.sizes import shape_of
 from flowgraph.builder.wiring import Wiring
-from flowgraph.ir.dtypes import BOOL, INT64, DType, as_dtype, kind_of
+from flowgraph.ir.dtypes import as_dtype, kind_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import PENDING, Value
-
-Axis = int | Sequence[int] | None
-
-
-def astype(b: Wiring, x: Operand, dtype: Any) -> Any:
-    x = x if isinstance(x, Value) else b.literal(x)
-    return x if x.dtype is not None and x.dtype == as_dtype(dtype) else b.op("Cast", x, to=as_dtype(dtype))
-
-
-def _kind(x: Operand) -> str | None:
-    return kind_of(x.dtype) if isinstance(x, Value) and x.dtype is not None else None
-
-
-def _is_narrow_integer(x: Value) -> bool:
-    return _kind(x) in ("bool", "int") and x.dtype is not None and x.dtype.itemsize < 4
-
-
-def _promoted(b: Wiring, operands: Sequence[Operand]) -> list[Operand]:
-    """Widens tensors within their kind, and integers for a float literal. Other mixes are left for the op to refuse."""
-    dtypes: list[DType] = [x.dtype for x in operands if isinstance(x, Value) and x.dtype is not None]
-    if len({kind_of(dtype) for dtype in dtypes}) != 1 or any(dtype.kind not in "biuf" for dtype in dtypes):
-        return list(operands)
-    common = np.result_type(*dtypes)
-    for literal in (constant_array(x) for x in operands if not isinstance(x, Value | None)):
-        if literal.dtype.kind in "if" and kind_of(literal.dtype) != kind_of(common) and not fits(literal, common):
-            common = np.result_type(common, literal.dtype)
-    return [astype(b, x, common) if isinstance(x, Value) and x.dtype is not None else x for x in operands]
-
-
-def _elementwise(op: str, b: Wiring, /, *operands: Operand, **attributes: Any) -> Any:
-    return b.op(op, *_promoted(b, operands), **attributes)
-
-
-def _floating(op: str, b: Wiring, *operands: Operand) -> Any:
-    operands = tuple(_promoted(b, operands))
-    return b.op(op, *(astype(b, x, "float64") if _kind(x) in ("bool", "int") else x for x in operands))
-
-
-def _power(b: Wiring, base: Operand, exponent: Operand) -> Any:
-    """Pow lets the two dtypes differ and keeps that of the base, so a literal base is given the exponent's here."""
-    base, exponent = _promoted(b, [base, exponent])
-    if not isinstance(base, Value):
-        base = b.op("CastLike", base, exponent) if exponent.dtype is None else b.literal(base, exponent.dtype)
-    elif _kind(base) == "int" and _kind(exponent) == "float":
-        base = astype(b, base, "float64")
-    elif not isinstance(exponent, Value) and base.dtype is not None and fits(constant_array(exponent), base.dtype):
-        exponent = b.literal(exponent, base.dtype)
-    return b.op("Pow", base, exponent)
-
-
-def _rounding(op: str, b: Wiring, x: Operand) -> Any:
-    return x if _kind(x) in ("bool", "int") else b.op(op, x)
-
-
-def _round(b: Wiring, x: Value, decimals: int = 0) -> Any:
-    if decimals == 0:
-        return _rounding("Round", b, x)
-    rounded = b.op("Round", x * 10.0**decimals) / 10.0**decimals
-    return astype(b, b.op("Round", rounded), x.dtype) if _kind(x) == "int" else rounded
-
-
-def _bitwise(op: str, b: Wiring, *operands: Operand) -> Any:
-    return _elementwise(op if any(_kind(x) == "bool" for x in operands) else f"Bitwise{op}", b, *operands)
-
-
-def _logical(op: str, b: Wiring, *operands: Operand) -> Any:
-    return b.op(op, *(astype(b, x, BOOL) for x in operands))
-
-
-def _integers(b: Wiring, sizes: Any) -> Any:
-    """A shape or a list of axes as a vector. Its entries may be tensors."""
-    if isinstance(sizes, Value):
-        return b.op("Reshape", astype(b, sizes, INT64), [-1])
-    entries = list(sizes) if isinstance(sizes, list | tuple | range | np.ndarray) else [sizes]
-    if any(isinstance(each, Value) for each in entries):
-        return b.op("Concat", *(_integers(b, each) for each in entries), axis=0)
-    return b.literal(entries, INT64)
-
-
-def _reduce(op: str, b: Wiring, x: Value, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    x = x if dtype is None else astype(b, x, dtype)
-    if op == "ReduceMean" and _kind(x) in ("bool", "int"):
-        x = astype(b, x, "float64")
-    elif op in ("ReduceSum", "ReduceProd") and _is_narrow_integer(x):
-        x = astype(b, x, INT64)
-    axes = None if axis is None else _integers(b, axis)
-    result = b.op(op, x, axes, keepdims=keepdims, noop_with_empty_axes=axis is not None)
-    if op == "ReduceMean" and _kind(x) == "float":
-        # The op gives 0 for the mean of nothing, and numpy NaN.
-        return b.op("Where", x.size == 0, math.nan, result)
-    return result
-
-
-def _arg(op: str, b: Wiring, x: Value, axis: int | None = None, *, keepdims: bool = False) -> Any:
-    x = astype(b, x, "uint8") if _kind(x) == "bool" else x
-    if axis is not None:
-        return b.op(op, x, axis=axis, keepdims=keepdims)
-    position = b.op(op, x.ravel(), axis=0, keepdims=False)
-    return position.reshape(np.ones_like(b.op("Shape", x))) if keepdims else position
-
-
-def _variance(b: Wiring, x: Value, axis: Axis = None, *, keepdims: bool = False) -> Any:
-    mean = x.mean(axis, keepdims=True)
-    centred = astype(b, x, mean.dtype or "float64") - mean
-    return (centred * centred).mean(axis, keepdims=keepdims)
-
-
-def _norm(b: Wiring, x: Value, ord: None = None, axis: Axis = None, keepdims: bool = False) -> Any:
-    if ord is not None:
-        raise BuildError("Only the default order of `norm` works on tensors. Write others with `abs`, `sum` and `max`.")
-    x = astype(b, x, "float64") if _kind(x) in ("bool", "int") else x
-    return b.op("Sqrt", (x * x).sum(axis, keepdims=keepdims))
 
 
 def _rank(x: Value, function: str) -> int:
@@ -143,8 +35,9 @@ def _axis(x: Value, axis: Any, rank: int) -> int:
     return int(axis) % rank
 
 
-def _transpose(b: Wiring, x: Value, axes: Sequence[int] | None = None) -> Any:
-    return b.op("Transpose", x, perm=None if axes is None else [_axis(x, axis, len(axes)) for axis in axes])
+def _transpose(b: Wiring, x: Value, axes: int | Sequence[int] | None = None) -> Any:
+    order = None if axes is None else listed(axes)
+    return b.op("Transpose", x, perm=order and [_axis(x, axis, len(order)) for axis in order])
 
 
 def _swapaxes(b: Wiring, x: Value, first: int, second: int) -> Any:
@@ -154,29 +47,24 @@ def _swapaxes(b: Wiring, x: Value, first: int, second: int) -> Any:
     return _transpose(b, x, axes)
 
 
-def _dot(b: Wiring, x: Operand, y: Operand) -> Any:
-    ranks = [each.ndim if isinstance(each, Value) else np.ndim(each) for each in (x, y)]
-    if (ranks[1] or 0) > 2:
-        raise BuildError("`dot` of tensors takes a second operand of rank 2 at most. Use `@` or `np.einsum`.")
-    return _elementwise("Mul" if 0 in ranks else "MatMul", b, x, y)
-
-
 def _concatenate(b: Wiring, parts: Sequence[Operand], axis: int | None = 0) -> Any:
-    if axis is None:
-        return _concatenate(b, [np.ravel(x) for x in parts])
-    return _elementwise("Concat", b, *parts, axis=axis)
+    parts = promoted(b, list(parts))
+    return _concatenate(b, [np.ravel(x) for x in parts]) if axis is None else b.op("Concat", *parts, axis=axis)
 
 
 def _stack(b: Wiring, parts: Sequence[Operand], axis: int = 0) -> Any:
-    raised = [b.op("Unsqueeze", x, [axis]) if isinstance(x, Value) else np.expand_dims(x, axis) for x in parts]
-    return _concatenate(b, raised, axis)
+    return _concatenate(b, [np.expand_dims(x, axis) for x in as_arrays(parts)], axis)
 
 
-def _split(b: Wiring, x: Value, sections: int | Sequence[int], axis: int = 0) -> Any:
-    if isinstance(sections, int | np.integer):
-        return [x] if sections == 1 else b.op("Split", x, axis=axis, num_outputs=sections)
-    bounds = [None, *sections, None]
-    return [_along(x, axis, slice(start, stop)) for start, stop in pairwise(bounds)]
+def _split(b: Wiring, x: Value, sections: Any, axis: int = 0) -> Any:
+    if is_list(sections):
+        return [_along(x, axis, slice(start, stop)) for start, stop in pairwise([None, *sections, None])]
+    if not isinstance(sections, int | np.integer) or sections < 1:
+        raise BuildError(f"`split` takes a positive integer or a list of positions, and not {sections!r:.60}.")
+    # Left to itself, Split would make the last section shorter.
+    sizes = b.op("Gather", b.op("Shape", x), [axis] * sections) // int(sections)
+    pieces = b.op("Split", x, sizes, axis=axis, outputs=int(sections), name="split_into_equal_sections")
+    return [pieces] if sections == 1 else pieces
 
 
 def _along(x: Value, axis: int, index: Any) -> Value:
@@ -184,103 +72,58 @@ def _along(x: Value, axis: int, index: Any) -> Value:
     return x[(*[whole] * axis, index)] if axis >= 0 else x[(..., index, *[whole] * (-axis - 1))]
 
 
-def _roll(b: Wiring, x: Value, shift: int, axis: int | None = None) -> Any:
+def _roll(b: Wiring, x: Value, shift: Operand, axis: int | Sequence[int] | None = None) -> Any:
     if axis is None:
         return _roll(b, x, shift, 0) if x.ndim == 1 else _roll(b, x.ravel(), shift, 0).reshape(b.op("Shape", x))
-    size = b.op("Gather", b.op("Shape", x), axis)
-    return b.op("Gather", x, (b.op("Range", 0, size, 1) - shift) % np.maximum(size, 1), axis=axis)
-
-
-def _full_like(b: Wiring, x: Value, fill_value: Operand, dtype: Any = None) -> Any:
-    if isinstance(fill_value, Value) or (dtype is None and x.dtype is None):
-        filler = b.op("CastLike", fill_value, x) if dtype is None else astype(b, fill_value, dtype)
-        return b.op("Expand", filler, b.op("Shape", x))
-    fill = constant_array(fill_value).astype(x.dtype if dtype is None else as_dtype(dtype))
-    if fill.ndim:
-        return b.op("Expand", fill, b.op("Shape", x))
-    return b.op("ConstantOfShape", b.op("Shape", x), value=fill.reshape(1))
-
-
-def _clip(
-    b: Wiring, x: Operand, a_min: Operand = None, a_max: Operand = None, *, min: Operand = None, max: Operand = None
-) -> Any:
-    """numpy has two names for each bound."""
-    for op, bound in (("Max", a_min), ("Max", min), ("Min", a_max), ("Min", max)):
-        x = x if bound is None else _elementwise(op, b, x, bound)
+    shifts, axes = listed(shift), listed(axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise BuildError(f"`roll` is given {len(shifts)} shifts for {len(axes)} axes. Give one, or one for each.")
+    for each, along in zip(shifts, axes) if len(shifts) == len(axes) else product(shifts, axes):
+        size = b.op("Gather", b.op("Shape", x), along)
+        period = np.maximum(size, 1)
+        steps = integers(b, each).reshape(()) % period
+        x = b.op("Gather", x, (b.op("Range", 0, size, 1) - steps) % period, axis=along)
     return x
 
 
-def _cumsum(b: Wiring, x: Value, axis: int | None = None) -> Any:
-    x = astype(b, x, INT64) if _is_narrow_integer(x) else x
-    return b.op("CumSum", x.ravel() if axis is None else x, axis or 0)
+def _full_like(b: Wiring, x: Value, fill_value: Operand, dtype: Any = None) -> Any:
+    dtype, shape = x.dtype if dtype is None else as_dtype(dtype), b.op("Shape", x)
+    if dtype is None or isinstance(fill_value, Value):
+        filler = b.op("CastLike", fill_value, x) if dtype is None else astype(b, fill_value, dtype)
+        return broadcast_to(b, filler, shape)
+    # numpy casts anything else as `astype` does, but a Python integer must fit.
+    must_fit = type(fill_value) is int and kind_of(dtype) != "bool"
+    fill = constant_array(fill_value, dtype if must_fit else None).astype(dtype)
+    if fill.ndim or kind_of(dtype) in ("string", "complex"):
+        return broadcast_to(b, b.literal(fill), shape)
+    return b.op("ConstantOfShape", shape, value=fill.reshape(1))
 
 
-def _take(b: Wiring, x: Operand, indices: Operand, axis: int | None = None) -> Any:
-    return b.op("Gather", b.op("Reshape", x, [-1]) if axis is None else x, indices, axis=axis or 0)
+def _take(b: Wiring, x: Value, indices: Operand, axis: int | None = None) -> Any:
+    return b.op("Gather", x.ravel() if axis is None else x, as_index(b, indices), axis=0 if axis is None else axis)
 
 
-_ELEMENTWISE = {
-    "add": "Add", "subtract": "Sub", "multiply": "Mul", "floor_divide": "flowgraph.FloorDiv", "remainder": "Mod",
-    "matmul": "MatMul", "maximum": "Max", "minimum": "Min", "less": "Less", "greater": "Greater",
-    "less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual", "equal": "Equal", "negative": "Neg",
-    "positive": "Identity", "absolute": "Abs", "sign": "Sign",
-}  # fmt: skip
-_FLOATING = {
-    "divide": "Div", "reciprocal": "Reciprocal", "sqrt": "Sqrt", "exp": "Exp", "expm1": "Expm1", "log": "Log",
-    "log1p": "Log1p", "sin": "Sin", "cos": "Cos", "tan": "Tan", "arcsin": "Asin", "arccos": "Acos", "arctan": "Atan",
-    "sinh": "Sinh", "cosh": "Cosh", "tanh": "Tanh", "arcsinh": "Asinh", "arccosh": "Acosh", "arctanh": "Atanh",
-    "isnan": "IsNaN", "isinf": "IsInf", "log2": "Log2", "log10": "Log10", "arctan2": "Atan2", "hypot": "Hypot",
-}  # fmt: skip
-_BY_OP: list[tuple[Callable[..., Any], dict[str, str]]] = [
-    (_elementwise, _ELEMENTWISE),
-    (_floating, _FLOATING),
-    (_rounding, {"floor": "Floor", "ceil": "Ceil", "rint": "Round"}),
-    (_bitwise, {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "invert": "Not"}),
-    (_logical, {"logical_and": "And", "logical_or": "Or", "logical_xor": "Xor", "logical_not": "Not"}),
-    (_reduce, {"sum": "ReduceSum", "prod": "ReduceProd", "mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin"}),
-    (_reduce, {"amax": "ReduceMax", "amin": "ReduceMin"}),
-    (_arg, {"argmax": "ArgMax", "argmin": "ArgMin"}),
-]
 # Each takes a builder, then numpy's own arguments.
 _TABLE: dict[str, Callable[..., Any]] = {
-    **{name: partial(function, op) for function, ops in _BY_OP for name, op in ops.items()},
-    "any": lambda b, x, axis=None, *, keepdims=False: astype(b, x, BOOL).max(axis, keepdims=keepdims),
-    "all": lambda b, x, axis=None, *, keepdims=False: astype(b, x, BOOL).min(axis, keepdims=keepdims),
-    "astype": astype,
-    "broadcast_to": lambda b, x, shape: b.op("Expand", x, _integers(b, shape)),
-    "clip": _clip,
+    **ufuncs.TABLE,
+    **reductions.TABLE,
+    "broadcast_to": lambda b, x, shape: broadcast_to(b, x, integers(b, shape)),
     "concatenate": _concatenate,
-    "cumsum": _cumsum,
-    "dot": _dot,
-    "einsum": lambda b, equation, *operands: _elementwise("Einsum", b, *operands, equation=equation),
-    "expand_dims": lambda b, x, axis: b.op("Unsqueeze", x, _integers(b, axis)),
-    "fmod": partial(_elementwise, "Mod", fmod=1),
+    "expand_dims": lambda b, x, axis: b.op("Unsqueeze", x, integers(b, axis)),
     "full_like": _full_like,
     "getitem": getitem,
-    "isfinite": lambda b, x: ~(_floating("IsNaN", b, x) | _floating("IsInf", b, x)),
-    "left_shift": partial(_elementwise, "BitShift", direction="LEFT"),
-    "norm": _norm,
-    "not_equal": lambda b, x, y: ~_elementwise("Equal", b, x, y),
     "ones_like": lambda b, x, dtype=None: _full_like(b, x, 1, dtype),
-    "outer": lambda b, x, y: np.reshape(x, (-1, 1)) * np.reshape(y, (1, -1)),
-    "power": _power,
     "ravel": lambda b, x: b.op("Reshape", x, [-1]),
-    "reshape": lambda b, x, shape: b.op("Reshape", x, _integers(b, shape), allowzero=1),
-    "right_shift": partial(_elementwise, "BitShift", direction="RIGHT"),
+    "reshape": lambda b, x, shape: b.op("Reshape", x, integers(b, shape), allowzero=1),
     "roll": _roll,
-    "round": _round,
     "shape": lambda b, x: b.op("Shape", x),
     "size": lambda b, x: b.op("Size", x),
     "split": _split,
-    "square": lambda b, x: x * x,
-    "squeeze": lambda b, x, axis=None: b.op("Squeeze", x, None if axis is None else _integers(b, axis)),
+    "squeeze": lambda b, x, axis=None: b.op("Squeeze", x, None if axis is None else integers(b, axis)),
     "stack": _stack,
-    "std": lambda b, x, axis=None, *, keepdims=False: b.op("Sqrt", _variance(b, x, axis, keepdims=keepdims)),
     "swapaxes": _swapaxes,
     "take": _take,
     "transpose": _transpose,
-    "var": _variance,
-    "where": lambda b, test, x, y: b.op("Where", astype(b, test, BOOL), *_promoted(b, [x, y])),
     "zeros_like": lambda b, x, dtype=None: _full_like(b, x, 0, dtype),
 }
 
@@ -302,4 +145,5 @@ def _on_tensors(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def functions() -> dict[str, Callable[..., Any]]:
-    return {name: _on_tensors(name, function) for name, function in _TABLE.items()} | {"emitter": Wiring}
+    edits = {name: _on_tensors(name, function) for name, function in _TABLE.items()}
+    return edits | {"ndarray.shape": shape_of, "emitter": Wiring}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.builder.operands import Operand, constant_array
+from flowgraph.builder.operands import Operand, constant_array, listed
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.dtypes import BOOL, INT32, INT64, kind_of
 from flowgraph.ir.errors import BuildError
@@ -46,7 +46,11 @@ def getitem(b: Wiring, x: Value, key: Any) -> Value:
 def _as_entry(b: Wiring, entry: Any) -> Any:
     if entry is None or entry is ... or isinstance(entry, slice | Value):
         return entry
-    array = constant_array(entry)
+    return _as_literal(b, entry)
+
+
+def _as_literal(b: Wiring, index: Operand) -> Value:
+    array = constant_array(index)
     return b.literal(array, INT64 if array.size == 0 else None)
 
 
@@ -66,7 +70,28 @@ def _take(b: Wiring, x: Value, axis: int, index: Value) -> Any:
     if index.dtype == BOOL:
         size = b.op("Gather", b.op("Shape", x), [axis])
         return b.op("Compress", x, _matching(b, index, size), axis=axis)
-    return b.op("Gather", x, index if index.dtype is None or index.dtype == INT32 else _as_int64(index), axis=axis)
+    return b.op("Gather", x, as_index(b, index), axis=axis)
+
+
+def as_index(b: Wiring, index: Operand) -> Value:
+    value: Value = index if isinstance(index, Value) else _as_literal(b, index)
+    return value if value.dtype is None or value.dtype == INT32 else _as_int64(value)
+
+
+def integers(b: Wiring, sizes: Any) -> Any:
+    """A shape or a list of axes as a vector. Its entries may be tensors."""
+    if isinstance(sizes, Value):
+        return b.op("Reshape", _as_int64(sizes), [-1])
+    entries = listed(sizes)
+    if any(isinstance(each, Value) for each in entries):
+        return b.op("Concat", *(integers(b, each) for each in entries), axis=0)
+    return b.literal(entries, INT64)
+
+
+def broadcast_to(b: Wiring, x: Value, shape: Value) -> Any:
+    """Unlike Expand, it fails where `x` is larger than the shape."""
+    spread = b.op("Expand", x, shape)
+    return spread if x.is_literal and x.ndim == 0 else b.op("Reshape", spread, shape, allowzero=1, name="broadcast_to")
 
 
 def _matching(b: Wiring, mask: Value, sizes: Value) -> Any:
@@ -77,7 +102,9 @@ def _matching(b: Wiring, mask: Value, sizes: Value) -> Any:
 
 def _as_int64(index: Value) -> Value:
     if index.dtype is not None and kind_of(index.dtype) != "int":
-        raise BuildError(f"An index must be an integer, but {index!r} is not. Convert it with `.astype('int64')`.")
+        raise BuildError(
+            f"An index or a size must be an integer, but {index!r} is not. Convert it with `.astype('int64')`."
+        )
     return index.astype(INT64)
 
 
@@ -85,6 +112,7 @@ def _slice(b: Wiring, x: Value, axis: int, start: Operand, stop: Operand, step: 
     step = 1 if step is None else step
     if not isinstance(step, int | np.integer) or step == 0:
         raise BuildError(f"The step of a slice of {x!r} must be an integer other than 0. Or use `b.op('Slice', ...)`.")
+    start, stop, step = (None if each is None else _widened(each) for each in (start, stop, step))
     if step < 0:
         # ONNX clamps the bounds of a backward slice in another way than numpy, so reverse first and slice forwards.
         x = b.op("Slice", x, [-1], [-_END - 1], [axis], [-1])
@@ -97,4 +125,11 @@ def _slice(b: Wiring, x: Value, axis: int, start: Operand, stop: Operand, step: 
 
 
 def _bound(b: Wiring, bound: Operand) -> Value:
-    return _as_int64(bound).reshape(1) if isinstance(bound, Value) else b.literal([bound], INT64)
+    return bound.reshape(1) if isinstance(bound, Value) else b.literal([bound], INT64)
+
+
+def _widened(bound: Operand) -> Any:
+    """A part of a slice, as a number whose negative does not wrap."""
+    if isinstance(bound, Value):
+        return _as_int64(bound)
+    return max(-_END, min(int(bound), _END)) if isinstance(bound, int | np.integer) else bound

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.ir.arrays import Array, to_array
+from flowgraph.ir.arrays import Array, holds_numpy, to_array
 from flowgraph.ir.dtypes import INT64, DType, as_dtype
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.op import Schema
 from flowgraph.ir.types import Dimension, ListType, SequenceType, Shape, TensorType
+from flowgraph.ops.signatures import only_dtype
 
 # A tensor, or a Python or numpy literal.
 Operand = Any
@@ -30,12 +31,13 @@ def constant_array(data: Operand, dtype: Any = None) -> Array:
         raise BuildError(f"{data!r:.60} cannot be a constant: {error}.") from None
 
 
-def fits(array: Array, dtype: DType) -> bool:
+def adapts(data: Operand, dtype: DType | None) -> bool:
+    """Whether a literal may take a fellow's dtype. Python's numbers may be rounded for that, and numpy's may not."""
     try:
-        to_array(array, dtype)
+        to_array(data, dtype, exact=holds_numpy(data))
     except ValueError:
         return False
-    return True
+    return dtype is not None
 
 
 def literal_arrays(schema: Schema, operands: Sequence[Operand]) -> dict[int, Array]:
@@ -57,8 +59,8 @@ def literal_arrays(schema: Schema, operands: Sequence[Operand]) -> dict[int, Arr
                 arrays[index] = arrays[index].astype(INT64)
     for index in sorted(arrays, key=lambda index: arrays[index].dtype.kind != "f"):
         variable, is_item = variables[index], schema.input(index).name in _ITEMS
-        for dtype in (dtypes.get(variable), _only_dtype(schema, variable), _held(operands[0]) if is_item else None):
-            if dtype is not None and fits(arrays[index], dtype):
+        for dtype in (dtypes.get(variable), only_dtype(schema, variable), _held(operands[0]) if is_item else None):
+            if dtype is not None and adapts(operands[index], dtype):
                 arrays[index] = to_array(arrays[index], dtype)
                 break
         dtypes.setdefault(variable, arrays[index].dtype)
@@ -72,13 +74,18 @@ def _held(container: Operand) -> DType | None:
     return None
 
 
-def _only_dtype(schema: Schema, variable: str) -> DType | None:
-    allowed = list(schema.constraints.get(variable, ()))
-    is_one_tensor_type = len(allowed) == 1 and "<" not in allowed[0]
-    return as_dtype(allowed[0]) if is_one_tensor_type else None
+def is_list(given: Any) -> bool:
+    return isinstance(given, Sequence) or (isinstance(given, np.ndarray) and given.ndim > 0)
+
+
+def listed(given: Any) -> list[Any]:
+    """numpy takes one axis or size where it takes a list of them."""
+    return list(given) if is_list(given) else [given]
 
 
 def declared_shape(name: str, shape: Sequence[Dimension] | None) -> Shape | None:
+    # The `shape` of a tensor stands for what is known of it.
+    shape = getattr(shape, "static_shape", shape) if isinstance(shape, Sequence) else shape
     if shape is None:
         return None
     problem = BuildError(f"The shape of {name!r} is {shape!r}. Give a tuple of sizes, names or None.")

@@ -13,6 +13,7 @@ from attrs import define, field
 
 from flowgraph.ir.graph import CONTROL_TRIGGER, LITERAL, PENDING, PLACEHOLDER, Graph, Node, Value
 from flowgraph.ir.node import Location
+from flowgraph.ir.types import Shape
 
 
 @define(eq=False)
@@ -27,6 +28,9 @@ class Scope:
     pivot: Node | None = None
     members: set[Node] = field(factory=set)
     admitted: dict[Value, Value] = field(factory=dict)
+    # Of a loop's frame: its Merges, and what `.shape` has said while they were open.
+    variables: list[Value] = field(factory=list)
+    shapes_read: dict[Value, Shape | None] = field(factory=dict)
 
 
 class Cursor(NamedTuple):
@@ -55,6 +59,13 @@ def moved(to: Cursor) -> Iterator[None]:
 
 def inside(graph: Graph, scope: Scope | None) -> AbstractContextManager[None]:
     return moved(cursor(graph)._replace(scope=scope))
+
+
+def enclosing(graph: Graph) -> Iterator[Scope]:
+    scope = cursor(graph).scope
+    while scope is not None:
+        yield scope
+        scope = scope.parent
 
 
 def capture(graph: Graph, value: Value) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import reduce
 from itertools import zip_longest
 from typing import Any
@@ -12,13 +12,15 @@ import numpy as np
 from attrs import define, field
 
 from flowgraph.builder import scopes
-from flowgraph.builder.operands import Operand, call, constant_array
+from flowgraph.builder.operands import Operand, adapts, call, constant_array
 from flowgraph.builder.scopes import Scope
 from flowgraph.builder.wiring import Wiring
+from flowgraph.ir.arrays import holds_numpy
 from flowgraph.ir.dtypes import BOOL, DType
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import ENTER, PENDING, SWITCH, Value
-from flowgraph.ir.types import TensorType, Type
+from flowgraph.ir.inference import Facts
+from flowgraph.ir.types import Shape, TensorType, Type, join
 from flowgraph.ops import registry
 
 # The two ports of the Switch that each value goes through.
@@ -35,6 +37,10 @@ class _Loop:
     head: Scope
     trip: Scope = field(init=False)
     switches: Switches = field(factory=dict)
+
+
+class _SizeChanges(Exception):
+    """Takes back an attempt at a loop."""
 
 
 class Sugar(Wiring):
@@ -136,7 +142,7 @@ class Sugar(Wiring):
             result = call(body, f"The body of {name!r} must be a function of the loop variables", *variables)
             if not (isinstance(result, tuple | list) and len(result) == 2):
                 raise BuildError(f"The body of {name!r} must return a pair: the new variables and the outputs.")
-            items.extend(self._token(each) for each in _as_list(result[1]))
+            items[:] = [self._token(each) for each in _as_list(result[1])]
             return _as_list(result[0])
 
         with self.graph.transaction():
@@ -160,7 +166,30 @@ class Sugar(Wiring):
         name: str,
         parallel_iterations: int = 10,
     ) -> tuple[_Loop, list[Value]]:
-        init = _as_list(init)
+        """Takes the first trip's shapes to hold on every trip, and starts again if `.shape` has told one that does not.
+
+        That ends, since the variables' types only widen from one attempt to the next.
+        """
+        types: list[Type] = []
+        while True:
+            with suppress(_SizeChanges), self.graph.transaction():
+                loop, exits = self._attempt(cond, body, _as_list(init), name, parallel_iterations, types)
+                final = [value.type for value in loop.head.variables]
+                final = [join(new, old) or new for new, old in zip(final, types or final)]
+                if final == types or all(_holds(*read) for read in loop.head.shapes_read.items()):
+                    return loop, exits
+                types = final
+                raise _SizeChanges
+
+    def _attempt(
+        self,
+        cond: Callable[..., Operand],
+        body: Callable[..., Any],
+        init: Sequence[Operand],
+        name: str,
+        parallel_iterations: int,
+        types: Sequence[Type],
+    ) -> tuple[_Loop, list[Value]]:
         starts = [self._token(each) for each in init]
         if not starts:
             raise BuildError(f"The loop {name!r} has no variables, so it could never end. Give it at least one.")
@@ -178,7 +207,9 @@ class Sugar(Wiring):
         given = [start for start, each in zip(starts, init) if isinstance(each, Value) and not each.is_literal]
         captured: list[Value] = []
         loop = _Loop(name, enter, given or captured, Scope(here.scope, admit, lambda: variables[0].node))
-        variables = self._variables(loop, starts)
+        variables = loop.head.variables = self._variables(loop, starts)
+        for variable, type_ in zip(variables, types):
+            variable.facts = Facts(type_)
         requirement = f"of {name!r} must be a function of the loop's {len(variables)} variables"
         with self._inside(loop.head):
             goes_on = call(cond, f"The condition {requirement}", *variables)
@@ -250,7 +281,8 @@ class Sugar(Wiring):
     def _token(self, value: Operand, dtype: DType | None = None) -> Value:
         """An operand as a value that is live exactly when the current scope is."""
         if not isinstance(value, Value):
-            return self.constant(value, dtype)
+            # One that does not adapt is left for the Merge to refuse.
+            return self.constant(value, dtype if adapts(value, dtype) or not holds_numpy(value) else None)
         return self.identity(value) if value.is_literal else scopes.capture(self.graph, value)
 
     def _new_frame(self, stem: str) -> str:
@@ -265,6 +297,14 @@ def empty_list(b: Wiring, element: TensorType) -> Value:
     shape = None if sizes is None else b.literal(sizes, "int64")
     empty: Value = b.op("flowgraph.ListNew", None, shape, dtype=element.dtype)
     return empty
+
+
+def _holds(value: Value, told: Shape | None) -> bool:
+    """Whether the rank and the sizes that were told of a value in an open loop are still known."""
+    shape = value.static_shape
+    if told is None or shape is None:
+        return told is None
+    return len(told) == len(shape) and all(old == new for old, new in zip(told, shape) if isinstance(old, int))
 
 
 def _common_dtype(results: Sequence[Operand]) -> DType | None:

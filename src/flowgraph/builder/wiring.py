@@ -10,7 +10,7 @@ import numpy as np
 from attrs import evolve
 
 from flowgraph.builder import scopes
-from flowgraph.builder.operands import Operand, constant_array, declared_shape, fits, literal_arrays
+from flowgraph.builder.operands import Operand, adapts, constant_array, declared_shape, literal_arrays
 from flowgraph.ir.dtypes import as_dtype
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import ENTER, EXIT, LITERAL, MERGE, NEXT_ITERATION, PLACEHOLDER, SWITCH, Graph, Node, Value
@@ -120,7 +120,7 @@ class Wiring:
                 # The input that it replaces counts as one of its fellows.
                 operands = [*target.inputs[:index], value, *target.inputs[index + 1 :]]
                 array, old = literal_arrays(target.op.schema, operands)[int(index)], target.inputs[index]
-                dtype = old.dtype if old is not None and old.dtype is not None and fits(array, old.dtype) else None
+                dtype = old.dtype if old is not None and adapts(value, old.dtype) else None
                 value = self.constant(array, dtype) if target.kind in _NEED_TOKENS else self.literal(array, dtype)
             scope = scopes.cursor(self.graph).scope
             if value is not None and scope is not None and target in scope.members:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +15,15 @@ Array = NDArray[Any]
 
 _WIDENINGS = {"bool": ("bool", "int", "float", "complex"), "int": ("int", "float", "complex"),
               "float": ("float", "complex"), "complex": ("complex",), "string": ("string",)}  # fmt: skip
+# The owners of the memory that no user can reach, by their ids.
+_sealed: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 
-def to_array(data: Any, dtype: DType | None = None) -> Array:
-    """`data` as an array, which may share its memory. Raises ValueError if `dtype` would not keep its kind or range."""
+def to_array(data: Any, dtype: DType | None = None, *, exact: bool = False) -> Array:
+    """`data` as an array, which may share its memory.
+
+    Raises ValueError if `dtype` would not keep its kind or range or, with `exact`, would round it.
+    """
     if isinstance(data, np.ndarray) and hasattr(data, "mask"):
         raise ValueError("it is a masked array, and graphs have no masks; fill it first")
     array = np.asarray(data)
@@ -42,9 +48,16 @@ def to_array(data: Any, dtype: DType | None = None) -> Array:
             lost |= (converted.astype(np.float64) < 0) != (array < 0)
         else:
             lost = np.isfinite(array) & ~np.isfinite(converted)
+        if exact and not lost.any() and (rounded := (converted.astype(array.dtype) != array) & (array == array)).any():
+            raise ValueError(f"the {name_of(array.dtype)} {array[rounded].flat[0]} would be rounded")
     if lost.any():
         raise ValueError(f"{array[lost].flat[0]} is out of the range of {name_of(dtype)}")
     return converted
+
+
+def holds_numpy(data: Any) -> bool:
+    """Whether `data` has a dtype of its own, which Python's numbers and lists of them have not."""
+    return any(map(holds_numpy, data)) if isinstance(data, list | tuple) else hasattr(data, "dtype")
 
 
 def _strings_or_numbers(array: Array, dtype: DType | None) -> Array:
@@ -71,15 +84,23 @@ def frozen_view(array: Array) -> Array:
     return view
 
 
-def frozen_copy(array: Array) -> Array:
-    """An array that nobody can change. One that is read-only already, such as a loaded weight, is shared."""
-    owner = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    if owner.flags.writeable:
-        array = np.array(array, order="C")
-        array.flags.writeable = False
+def _owner(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def sealed(array: Array) -> Array:
+    """A view of an array whose memory nobody else holds, such as a loaded weight. `frozen_copy` will share it."""
+    owner = _owner(array)
+    owner.flags.writeable = False
+    _sealed[id(owner)] = owner
     return frozen_view(array)
+
+
+def frozen_copy(array: Array) -> Array:
+    """An array that nobody can change. Being read-only is not enough for that: it may be a view, or map a file."""
+    return frozen_view(array) if id(_owner(array)) in _sealed else sealed(np.array(array, order="C"))
 
 
 def as_token(array: Array) -> Any:

@@ -64,10 +64,8 @@ class Value(Syntax):
 
     @property
     def static_shape(self) -> Shape | None:
-        """The static shape. In a loop that is not closed yet, it is that of the first iteration, and may widen."""
+        """What is known of its shape. In a loop that is still open, that is the first iteration's, and may widen."""
         return self.facts.type.shape if isinstance(self.facts.type, TensorType) else None
-
-    shape = static_shape
 
     @property
     def ndim(self) -> int | None:

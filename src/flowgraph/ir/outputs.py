@@ -9,13 +9,24 @@ from flowgraph.ir.node import ENTER, EXIT, LITERAL, LOOP_COND, NEXT_ITERATION, P
 
 _NEVER_RESULTS = frozenset({PLACEHOLDER, LITERAL, "Constant", ENTER, SWITCH, NEXT_ITERATION, LOOP_COND})
 _UNNAMED_EXIT = re.compile(r"\bExit(_\d+)?$")
+# The name of the node that gives an entry of `tensor.shape`.
+SIZE_NAME = "size_of_axis"
+_SIZE = re.compile(rf"\b{SIZE_NAME}(_\d+)?$")
+
+
+def is_size(node: Node) -> bool:
+    return node.kind == "Squeeze" and _SIZE.search(node.name) is not None
 
 
 def unread_results(nodes: Sequence[Node]) -> list[Value]:
     """The `meant` results of the nodes that nothing reads or waits for."""
     awaited = {control for node in nodes for control in node.controls}
+    # A size that was only looked at, as in `_, columns = x.shape`, is neither a result nor a reader.
+    sizes = [node for node in nodes if is_size(node) and not node.outputs[0].uses and node not in awaited]
+    idle = {*sizes, *(value.node for node in sizes for value in node.wired_inputs())}
     candidates = [node for node in nodes if node.outputs and node.kind not in _NEVER_RESULTS and node not in awaited]
-    return meant([node.outputs[0] for node in candidates if not any(value.uses for value in node.outputs)], nodes)
+    unread = [node for node in candidates if all(reader in idle for value in node.outputs for reader, _ in value.uses)]
+    return meant([node.outputs[0] for node in unread if node not in idle], nodes)
 
 
 def meant(unread: Sequence[Value], nodes: Sequence[Node]) -> list[Value]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from flowgraph.ir.errors import BuildError, suggest
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from flowgraph.ir.op import Emitter
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+# Set while a user's type rule runs. It may add no nodes, so there `shape` is the static shape.
+INFERRING = ContextVar("inferring", default=False)
 
 
 def emitter(graph: Graph) -> Emitter:
@@ -60,14 +63,22 @@ class Syntax:
     def __divmod__(self, other: Any) -> tuple[Value, Value]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Value, Value]:
+        return other // self, other % self
+
     def __round__(self, decimals: int = 0) -> Value:
         return self.round(decimals)
 
-    def reshape(self, *shape: Any) -> Value:
-        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, **options: Any) -> Value:
+        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self, *axes: Any) -> Value:
         return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def shape(self) -> Any:
+        """As numpy's, with a scalar int64 tensor for each size that is not known until the graph runs."""
+        return FUNCTIONS["ndarray.shape"](self)
 
     @property
     def size(self) -> Value:
@@ -90,7 +101,8 @@ class Syntax:
         return _dispatch(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        return _dispatch(function.__name__, arguments, options)
+        # The module counts: `np.emath.sqrt` is not `np.sqrt`.
+        return _dispatch(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), arguments, options)
 
     def __bool__(self) -> NoReturn:
         raise BuildError(
@@ -107,7 +119,7 @@ class Syntax:
     __float__ = __int__ = __index__ = item = _refuse_number
 
     def __len__(self) -> NoReturn:
-        raise BuildError(f"{self!r} has no length until the graph runs. `np.shape(tensor)[0]` computes it then.")
+        raise BuildError(f"{self!r} has no length until the graph runs. `tensor.shape[0]` stands for it.")
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise BuildError(f"{self!r} cannot be changed. Make a new tensor with `np.where` or `b.op('ScatterND', ...)`.")

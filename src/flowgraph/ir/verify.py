@@ -26,6 +26,15 @@ def _instance_of(kind: Any) -> Callable[[Any], Any]:
     return check
 
 
+def _detached(value: Any) -> Any:
+    """A value of any kind, without the arrays and containers that its giver could still change."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_detached, value))
+    if type(value) is dict:
+        return {key: _detached(each) for key, each in value.items()}
+    return frozen_copy(value) if type(value) in (np.ndarray, np.memmap) else value
+
+
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "int": lambda value: int(value) if isinstance(value, np.bool_) else int(operator.index(value)),
     "float": lambda value: float(_instance_of(int | float | np.number)(value)),
@@ -53,7 +62,7 @@ def verify_attributes(schema: Schema, given: Mapping[str, Any]) -> dict[str, Any
 def _convert(name: str, kind: str, value: Any) -> Any:
     if kind == "int" and name in DTYPE_ATTRIBUTES and not isinstance(value, int | np.integer):
         return code_of(as_dtype(value))
-    convert = _CONVERTERS.get(kind.removesuffix("s"), lambda value: value)
+    convert = _CONVERTERS.get(kind.removesuffix("s"), _detached)
     try:
         if kind.endswith("s"):
             return tuple(map(convert, _instance_of(list | tuple | range | np.ndarray)(value)))

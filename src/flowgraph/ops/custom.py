@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import inspect
+import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import field, frozen
 
-from flowgraph.ir.arrays import frozen_view, to_array
-from flowgraph.ir.dtypes import as_dtype, name_of
+from flowgraph.ir.arrays import Array, frozen_view, to_array
+from flowgraph.ir.dtypes import STRING, DType, as_dtype, kind_of, name_of
 from flowgraph.ir.errors import BuildError
-from flowgraph.ir.graph import Node
+from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.op import Call, Emitter, Kernel, Op, Schema, TypeRule
+from flowgraph.ir.syntax import INFERRING
 from flowgraph.ir.types import UNKNOWN, OptionalType, SequenceType, TensorType, Type, without_shape
 from flowgraph.ops import registry, signatures
 from flowgraph.ops.registry import Function
+
+# The most elements of an input to a trial call.
+_MOST_SAMPLED = 2**20
 
 
 def register(
@@ -36,10 +43,11 @@ def register(
 ) -> Callable[[Function], Function]:
     """Registers a numpy function as an op.
 
-    Its positional parameters are the inputs and its keyword-only ones the attributes. The results have the dtype of
-    the first input and any shape, unless `infer(node)` returns their types. `signature`, such as
-    `"x: T, scale?: T -> y: T"`, and `types`, such as `{"T": ["float32"]}`, constrain the inputs. With `expand`, the
-    function is a body instead: it takes a builder first, then tensors, and returns the tensors that replace the node.
+    Its positional parameters are the inputs and its keyword-only ones the attributes. `signature`, such as
+    `"x: T, scale?: T -> y: T"`, and `types`, such as `{"T": ["float32"]}`, constrain the dtypes, and `infer(node)` may
+    return the results' types. A result whose dtype is not declared has the first input's, unless a trial call shows
+    that it needs another. With `expand`, the function is a body instead: it takes a builder first, then tensors, and
+    returns the tensors that replace the node.
     """
     if not (isinstance(name, str) and name.isidentifier()):
         raise BuildError(f'{name!r:.60} cannot be the name of an op. Write, for example, `@register("Cube")`.')
@@ -55,8 +63,7 @@ def register(
             schema = _schema_of(function, text, types or {})
         except (BuildError, TypeError, ValueError) as error:
             raise BuildError(f"Cannot register {name}: {error}") from None
-        rule = infer or _dtype_of_first_input
-        registry.add(_Definition(domain, name, since, schema, function, rule, derivative, deterministic, expand).op())
+        registry.add(_Definition(domain, name, since, schema, function, infer, derivative, deterministic, expand).op())
         return function
 
     return decorate
@@ -102,9 +109,26 @@ def _outline(allowed: Any) -> str:
     return allowed if isinstance(allowed, str) and "<" in allowed else name_of(as_dtype(allowed))
 
 
-def _dtype_of_first_input(node: Node) -> list[Type]:
-    first = node.optional_input(0)
-    return [UNKNOWN if first is None else without_shape(first.type)] * len(node.outputs)
+def _declared_type(node: Node, port: int) -> Type | None:
+    """What the signature says of an output: it is like an input of its type variable, or has the one dtype allowed."""
+    schema = node.op.schema
+    variable = schema.outputs[min(port, len(schema.outputs) - 1)].variable
+    for index, value in enumerate(node.inputs):
+        if value is not None and schema.input(index).variable == variable:
+            return without_shape(value.type)
+    dtype = signatures.only_dtype(schema, variable)
+    return None if dtype is None else TensorType(dtype)
+
+
+def _sample(value: Value) -> Array:
+    """Ones that could be an input, for a trial call."""
+    if value.constant is not None:
+        return value.constant
+    shape = [
+        size if isinstance(size, int) else 2 for size in ((2,) if value.static_shape is None else value.static_shape)
+    ]
+    shape = shape if math.prod(shape) <= _MOST_SAMPLED else [min(size, 2) for size in shape]
+    return np.full(shape, "1" if value.dtype == STRING else 1, value.dtype)
 
 
 @frozen(eq=False)
@@ -116,10 +140,12 @@ class _Definition:
     since: int
     schema: Schema
     function: Kernel
-    rule: TypeRule
+    rule: TypeRule | None
     derivative: Callable[..., Any] | None
     deterministic: bool
     expand: bool
+    # The results' dtypes by the inputs' dtypes and the attributes. Keeping them makes inference repeatable.
+    trials: dict[str, list[DType]] = field(factory=dict)
 
     def op(self) -> Op:
         prepare, body = (None, self.body) if self.expand else (self.prepare, None)
@@ -127,38 +153,71 @@ class _Definition:
         return Op(*identity, self.infer, prepare, body, self.deterministic, self.derivative, remake=self.op)
 
     def infer(self, node: Node) -> Sequence[Type]:
+        if self.rule is None:
+            return [_declared_type(node, port) or self._found_type(node, port) for port in range(len(node.outputs))]
+        token = INFERRING.set(True)
         try:
             types = self.rule(node)
         except BuildError:
             raise
         except Exception as error:
             raise BuildError(f"its `infer` function raised {error!r}.") from error
+        finally:
+            INFERRING.reset(token)
         listed = isinstance(types, list | tuple) and all(isinstance(each, Type) for each in types)
         if not listed or len(types) < len(node.outputs):
             raise BuildError(f"its `infer` function returned {types!r:.80}. Return a list with a type for each output.")
         return types
 
+    def _found_type(self, node: Node, port: int) -> Type:
+        """The type of the first input, unless that cannot hold what a trial call returns."""
+        first, dtypes = node.optional_input(0), self._trial(node)
+        if port < len(dtypes) and (first is None or first.dtype is None or not _holds(first.dtype, dtypes[port])):
+            return TensorType(dtypes[port])
+        return UNKNOWN if first is None else without_shape(first.type)
+
+    def _trial(self, node: Node) -> list[DType]:
+        if not self.deterministic or any(value is not None and value.dtype is None for value in node.inputs):
+            return []
+        key = repr([[None if value is None else value.dtype for value in node.inputs], node.attributes])
+        if key not in self.trials:
+            self.trials[key] = []
+            # If it fails on made-up inputs, a run still refuses to round its results.
+            with suppress(Exception), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                samples = [None if value is None else _lent(_sample(value)) for value in node.inputs]
+                returned = registry.bind(self.function)(node)(*samples)
+                self.trials[key] = [to_array(each).dtype for each in (returned if self._has_several else [returned])]
+        return self.trials[key]
+
+    @property
+    def _has_several(self) -> bool:
+        return [each.arity for each in self.schema.outputs] != ["single"]
+
     def body(self, b: Emitter, call: Call) -> Any:
         return self.function(b, *call.inputs, **call.attributes)
 
     def prepare(self, node: Node) -> Kernel:
-        several = [each.arity for each in self.schema.outputs] != ["single"]
-        return partial(_guarded, registry.bind(self.function)(node), [value.type for value in node.outputs], several)
+        # Only a result whose dtype the user has declared may be rounded to it.
+        keepers = [
+            partial(_kept, type_=value.type, exact=self.rule is None and _declared_type(node, value.port) is None)
+            for value in node.outputs
+        ]
+        return partial(_guarded, registry.bind(self.function)(node), keepers, self._has_several)
 
 
-def _guarded(function: Kernel, types: list[Type], several: bool, *inputs: Any) -> Any:
+def _holds(dtype: DType, other: DType) -> bool:
+    """Whether a dtype has every value of another. To numpy, float64 has every int64."""
+    is_too_short = kind_of(other) == "int" and kind_of(dtype) != "int" and dtype.itemsize <= other.itemsize
+    return dtype == other or (dtype != STRING and np.can_cast(other, dtype) and not is_too_short)
+
+
+def _guarded(function: Kernel, keepers: Sequence[Callable[[Any], Any]], several: bool, *inputs: Any) -> Any:
     """Holds a user's kernel to what engines assume: it changes no input, and its results have the inferred types."""
     returned = function(*map(_lent, inputs))
-    if several and not (isinstance(returned, tuple | list) and len(returned) >= len(types)):
-        raise TypeError(f"it must return a tuple of {len(types)} results, but returned {returned!r:.60}")
-    try:
-        results = tuple(map(_kept, returned if several else [returned], types))
-    except ValueError as error:
-        expected = ", ".join(map(str, types))
-        raise TypeError(
-            f"its result is not the {expected} expected: {error}; `infer=` declares an op's types"
-        ) from None
-    return results[0] if len(types) == 1 else results
+    if several and not (isinstance(returned, tuple | list) and len(returned) >= len(keepers)):
+        raise TypeError(f"it must return a tuple of {len(keepers)} results, but returned {returned!r:.60}")
+    results = tuple(keep(each) for keep, each in zip(keepers, returned if several else [returned]))
+    return results[0] if len(keepers) == 1 else results
 
 
 def _lent(given: Any) -> Any:
@@ -169,19 +228,19 @@ def _lent(given: Any) -> Any:
     return dict(given) if isinstance(given, dict) else given
 
 
-def _kept(result: Any, type_: Type) -> Any:
+def _kept(result: Any, type_: Type, exact: bool) -> Any:
     match type_:
         case OptionalType(element):
-            return None if result is None else _kept(result, element)
+            return None if result is None else _kept(result, element, exact)
         case SequenceType(element):
-            return [_kept(each, element) for each in result]
-        case TensorType(dtype):
-            array = to_array(result, dtype)
-            if not type_.admits(array.shape):
-                raise ValueError(f"its shape is {array.shape}")
-        case _ if type_ == UNKNOWN:
-            array = to_array(result)
-        case _:
+            return [_kept(each, element, exact) for each in result]
+        case _ if not (isinstance(type_, TensorType) or type_ == UNKNOWN):
             return result
+    try:
+        array = to_array(result, type_.dtype if isinstance(type_, TensorType) else None, exact=exact)
+        if isinstance(type_, TensorType) and not type_.admits(array.shape):
+            raise ValueError(f"its shape is {array.shape}")
+    except ValueError as error:
+        raise TypeError(f"its result is not the {type_} expected: {error}; `infer=` declares an op's types") from None
     # The kernel may fill the same buffer again on its next call.
     return array.copy()

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
-from flowgraph.ir.arrays import Array
+from flowgraph.ir.arrays import Array, sealed
 from flowgraph.ir.dtypes import BOOL, STRING, code_of, from_code
 from flowgraph.ir.errors import FileError
 from flowgraph.ir.types import (
@@ -121,10 +121,7 @@ def tensor_from_proto(proto: TensorProto, external: bytes | memoryview | None = 
         array = np.frombuffer(raw, np.uint8) != 0 if dtype == BOOL else np.frombuffer(raw, dtype)
     if array.size != math.prod(shape):
         raise ValueError(f"its shape {shape} needs {math.prod(shape)} elements, but it has {array.size}")
-    owner: object = array
-    while isinstance(owner, np.ndarray):
-        owner.flags.writeable, owner = False, owner.base
-    return array.reshape(shape)
+    return sealed(array).reshape(shape)
 
 
 def _from_typed_field(proto: TensorProto) -> Array:

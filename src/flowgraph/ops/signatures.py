@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from flowgraph.ir.dtypes import DType, as_dtype
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Arity, Attribute, Kernel, Op, Parameter, Schema, Trait, TypeRule
 from flowgraph.ir.types import Type
@@ -48,6 +49,12 @@ def schema(
     """A schema from a signature such as `"data: T, pred: B -> false: T, true: T"`."""
     inputs, outputs = signature.split("->")
     return Schema(parameters(inputs), parameters(outputs), attributes or {}, constraints or {}, doc)
+
+
+def only_dtype(schema: Schema, variable: str) -> DType | None:
+    allowed = list(schema.constraints.get(variable, ()))
+    is_one_tensor_type = len(allowed) == 1 and "<" not in allowed[0]
+    return as_dtype(allowed[0]) if is_one_tensor_type else None
 
 
 def attributes_of(function: Callable[..., Any]) -> dict[str, Attribute]:

@@ -62,9 +62,11 @@ def _loosened(value: Value, feed: Any) -> TensorType | None:
         return None
     if value.type.admits(feed.shape) and (value.constant is None or np.array_equal(value.constant, feed)):
         return None
-    if value.shape is None or len(value.shape) != feed.ndim:
+    if value.static_shape is None or len(value.static_shape) != feed.ndim:
         return TensorType(feed.dtype, (None,) * feed.ndim)
-    return TensorType(feed.dtype, tuple(size if size == fed else None for size, fed in zip(value.shape, feed.shape)))
+    return TensorType(
+        feed.dtype, tuple(size if size == fed else None for size, fed in zip(value.static_shape, feed.shape))
+    )
 
 
 def _add_targets(session: Session, fetches: list[str]) -> None:

@@ -15,6 +15,7 @@ from flowgraph.formats.stand_ins import typed_stand_in
 from flowgraph.ir.errors import Error, FileError
 from flowgraph.ir.graph import PENDING, Graph, Node, Value
 from flowgraph.ir.op import Op
+from flowgraph.ir.types import TensorType
 from flowgraph.ops import protos, registry
 
 
@@ -71,7 +72,7 @@ class _Reader:
         if op.body is None:
             node = self._b.graph.add_node(op, inputs, attributes, count, proto.name)
             self._back_edges += [(node, index, name) for index, name in late]
-            self._values.update(zip(proto.output, node.outputs))
+            self._values.update((name, self._as_saved(name, value)) for name, value in zip(proto.output, node.outputs))
             return [node]
         # The body may make any nodes, so Identities on either side take the edges that are still to come.
         for index, name in late:
@@ -81,6 +82,14 @@ class _Reader:
         outputs = [self._b.identity(value, name=proto.name) for value in results]
         self._values.update(zip(proto.output, outputs))
         return [value.node for value in outputs]
+
+    def _as_saved(self, name: str, value: Value) -> Value:
+        """A custom op may now give another dtype than the one that its readers were built for."""
+        saved = protos.type_from_proto(self._types[name]) if name in self._types else None
+        if not isinstance(saved, TensorType) or value.dtype is None or value.dtype == saved.dtype:
+            return value
+        cast: Value = self._b.op("Cast", value, to=saved.dtype, name=f"{value.node.name}/as_saved")
+        return cast
 
     def _op(self, proto: NodeProto, attributes: dict[str, Any]) -> Op:
         name, domain, notes = protos.text(proto.op_type), protos.text(proto.domain), _notes(proto)

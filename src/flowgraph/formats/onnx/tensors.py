@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
-from flowgraph.ir.arrays import Array
+from flowgraph.ir.arrays import Array, sealed
 from flowgraph.ir.errors import BuildError, FileError
 from flowgraph.ops import protos
 
@@ -18,7 +18,7 @@ MOST_SPARSE_BYTES = 2**30
 
 
 class Tensors:
-    """Gives read-only arrays, which the builder shares instead of copying. `model` is the model's file, if any."""
+    """Gives sealed arrays, which the builder shares instead of copying. `model` is the model's file, if any."""
 
     def __init__(self, model: Path | None) -> None:
         self._model = model
@@ -51,8 +51,7 @@ class Tensors:
         if values.shape != indices.shape[:1] or (indices < 0).any():
             raise ValueError("it needs one index for each value, and none negative")
         dense.reshape(-1)[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
-        dense.flags.writeable = False
-        return dense
+        return sealed(dense)
 
     def _external(self, proto: TensorProto) -> bytes:
         entries = {entry.key: entry.value for entry in proto.external_data}

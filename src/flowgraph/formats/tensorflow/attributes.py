@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.formats.tensorflow.messages import DATA_TYPES, REFERENCE
-from flowgraph.ir.arrays import Array
+from flowgraph.ir.arrays import Array, sealed
 from flowgraph.ir.dtypes import STRING, DType, as_dtype, name_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.types import Shape
@@ -92,8 +92,7 @@ class Decoder:
             if self._repeated_bytes > MOST_REPEATED_BYTES:
                 raise BuildError(f"the file's constants repeat more than the limit of {MOST_REPEATED_BYTES >> 20} MiB")
             values = np.pad(values, (0, size - len(values)), "edge")
-        # The builder copies an array unless its owner is read-only.
-        values.flags.writeable = False
+        values = sealed(values)
         return np.broadcast_to(values.reshape(()), shape) if len(values) != size else values.reshape(shape)
 
 

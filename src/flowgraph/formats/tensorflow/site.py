@@ -9,7 +9,7 @@ import numpy as np
 from attrs import define, field
 
 from flowgraph.builder import GraphBuilder
-from flowgraph.builder.functions import astype
+from flowgraph.builder.promotion import astype
 from flowgraph.formats.tensorflow.attributes import VARIANT, dtype_of
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT64, DType, kind_of, name_of

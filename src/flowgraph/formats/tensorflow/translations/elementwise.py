@@ -84,7 +84,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "Square": lambda t, x: x * x,
     "SquaredDifference": lambda t, x, y: np.square(x - y),
     "Rsqrt": lambda t, x: t.op("Reciprocal", t.op("Sqrt", x)),
-    "Round": lambda t, x: np.rint(x),
+    "Round": lambda t, x: np.round(x),
     "Erfc": lambda t, x: t.cast(1 - t.op("Erf", t.cast(x, "float64")), t.dtype(x)),
     "Atan2": _atan2,
     "IsFinite": lambda t, x: np.isfinite(x),

@@ -1,0 +1,174 @@
+"""numpy's elementwise functions on tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from flowgraph.builder.operands import Operand, adapts
+from flowgraph.builder.promotion import (
+    as_arrays,
+    astype,
+    dtype_of,
+    in_any_dtype,
+    is_whole,
+    kind,
+    promoted,
+    resolved,
+)
+from flowgraph.builder.wiring import Wiring
+from flowgraph.ir.dtypes import BOOL, STRING, as_dtype
+from flowgraph.ir.errors import BuildError
+from flowgraph.ir.graph import Value
+
+# Larger powers of ten are not exact in float64.
+_MOST_DECIMALS = 22
+
+
+def _plain(op: str, ufunc: np.ufunc, b: Wiring, *operands: Operand) -> Any:
+    return in_any_dtype(b, op, *resolved(b, ufunc, operands))
+
+
+def _with_attributes(op: str, ufunc: np.ufunc, **attributes: Any) -> Callable[..., Any]:
+    return lambda b, x, y: b.op(op, *resolved(b, ufunc, [x, y]), **attributes)
+
+
+def _comparison(op: str, ufunc: np.ufunc, b: Wiring, x: Operand, y: Operand) -> Any:
+    """Integers compare exactly, even where no dtype holds both."""
+    for number, other in ((x, y), (y, x)):
+        if type(number) is int and kind(other) == "int" and not adapts(number, dtype_of(other)):
+            x, y = as_arrays([x, y])
+    x, y = resolved(b, ufunc, [x, y])
+    if not (isinstance(x, Value) and isinstance(y, Value) and kind(x) == kind(y) == "int" and x.dtype != y.dtype):
+        return in_any_dtype(b, op, x, y)
+    signed, if_negative = (y, ufunc(0, -1)) if x.dtype == np.uint64 else (x, ufunc(-1, 0))
+    otherwise = b.op(op, astype(b, x, "uint64"), astype(b, y, "uint64"))
+    return (signed < 0) | otherwise if if_negative else (signed >= 0) & otherwise
+
+
+def _rounding(op: str, ufunc: np.ufunc, b: Wiring, x: Operand) -> Any:
+    return x if is_whole(x) else b.op(op, x)
+
+
+def _bitwise(op: str, ufunc: np.ufunc, b: Wiring, *operands: Operand) -> Any:
+    values = resolved(b, ufunc, operands)
+    return b.op(op if any(kind(x) == "bool" for x in values) else f"Bitwise{op}", *values)
+
+
+def truth(b: Wiring, x: Operand) -> Any:
+    return x != "" if isinstance(x, Value) and x.dtype == STRING else astype(b, x, BOOL)
+
+
+def _logical(op: str, ufunc: np.ufunc, b: Wiring, *operands: Operand) -> Any:
+    return b.op(op, *(truth(b, x) for x in operands))
+
+
+def _power(b: Wiring, base: Operand, exponent: Operand) -> Any:
+    base, exponent = resolved(b, np.power, [base, exponent])
+    # Pow lets the two dtypes differ, and keeps that of the base.
+    if not isinstance(base, Value):
+        base = b.op("CastLike", base, exponent)
+    if isinstance(exponent, Value) and exponent.dtype is not None and exponent.dtype.kind == "i" and is_whole(base):
+        exponent = _not_negative(b, exponent)
+    return in_any_dtype(b, "Pow", base, exponent)
+
+
+def _not_negative(b: Wiring, exponent: Value) -> Any:
+    """The exponent, through an op that fails if it is negative. Pow would give 0 for the fraction."""
+    if not exponent.is_literal:
+        return b.op("Div", exponent, astype(b, exponent >= 0, exponent.dtype), name="integers_have_no_negative_powers")
+    if np.any(exponent.node.attributes["value"] < 0):
+        raise BuildError("Integers have no negative powers. Convert the base with `.astype(float)`.")
+    return exponent
+
+
+def _reciprocal(b: Wiring, x: Value) -> Any:
+    [x] = resolved(b, np.reciprocal, [x])
+    return b.op("Div", 1, x) if is_whole(x) else b.op("Reciprocal", x)
+
+
+def _square(b: Wiring, x: Value) -> Any:
+    [x] = resolved(b, np.square, [x])
+    return b.op("Mul", x, x)
+
+
+def _round(b: Wiring, x: Value, decimals: int = 0) -> Any:
+    """In numpy's own steps, since others would break ties in another way."""
+    if not isinstance(decimals, int | np.integer) or abs(decimals) > _MOST_DECIMALS:
+        raise BuildError(f"`round` takes an integer `decimals` within ±{_MOST_DECIMALS}, and not {decimals!r:.60}.")
+    if kind(x) == "int" and decimals >= 0:
+        return x
+    if decimals == 0:
+        return np.rint(x)
+    if kind(x) == "bool":
+        raise BuildError(f"{x!r} has no decimals to round. Convert it with `.astype(...)`.")
+    scale = 10.0 ** abs(int(decimals))
+    rounded = np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+    return astype(b, rounded, x.dtype) if is_whole(x) else rounded
+
+
+def _clip(
+    b: Wiring, x: Operand, a_min: Operand = None, a_max: Operand = None, *, min: Operand = None, max: Operand = None
+) -> Any:
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise BuildError("`clip` is given a bound under both of its names. Keep one.")
+    bounds = {"Max": min if a_min is None else a_min, "Min": max if a_max is None else a_max}
+    [x] = as_arrays([x])
+    if (dtype := dtype_of(x)) is not None and dtype.kind in "iu":
+        # A Python integer beyond the dtype's range is no bound.
+        if type(bounds["Max"]) is int and bounds["Max"] <= np.iinfo(dtype).min:
+            bounds["Max"] = None
+        if type(bounds["Min"]) is int and bounds["Min"] >= np.iinfo(dtype).max:
+            bounds["Min"] = None
+    bounds = {op: bound for op, bound in bounds.items() if bound is not None}
+    x, *limits = promoted(b, [x, *bounds.values()])
+    for op, limit in zip(bounds, limits):
+        x = in_any_dtype(b, op, x, limit)
+    return x
+
+
+def _astype(b: Wiring, x: Value, dtype: Any) -> Any:
+    target = as_dtype(dtype)
+    if target == STRING and kind(x) in ("bool", "float"):
+        raise BuildError(f"`astype` cannot spell {x!r} as numpy would. `b.op('Cast', x, to='string')` has ONNX's way.")
+    return truth(b, x) if target == BOOL else astype(b, x, target)
+
+
+_PLAIN = {
+    "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "floor_divide": "flowgraph.FloorDiv",
+    "remainder": "Mod", "matmul": "MatMul", "maximum": "Max", "minimum": "Min", "negative": "Neg",
+    "positive": "Identity", "absolute": "Abs", "sign": "Sign", "rint": "Round", "sqrt": "Sqrt", "exp": "Exp",
+    "expm1": "Expm1", "log": "Log", "log1p": "Log1p", "log2": "Log2", "log10": "Log10", "sin": "Sin", "cos": "Cos",
+    "tan": "Tan", "arcsin": "Asin", "arccos": "Acos", "arctan": "Atan", "arctan2": "Atan2", "hypot": "Hypot",
+    "sinh": "Sinh", "cosh": "Cosh", "tanh": "Tanh", "arcsinh": "Asinh", "arccosh": "Acosh", "arctanh": "Atanh",
+    "isnan": "IsNaN", "isinf": "IsInf",
+}  # fmt: skip
+_COMPARISONS = {
+    "less": "Less", "greater": "Greater", "less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual",
+    "equal": "Equal",
+}  # fmt: skip
+_BY_OP: list[tuple[Callable[..., Any], dict[str, str]]] = [
+    (_plain, _PLAIN),
+    (_comparison, _COMPARISONS),
+    (_rounding, {"floor": "Floor", "ceil": "Ceil"}),
+    (_bitwise, {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "invert": "Not"}),
+    (_logical, {"logical_and": "And", "logical_or": "Or", "logical_xor": "Xor", "logical_not": "Not"}),
+]
+TABLE: dict[str, Callable[..., Any]] = {
+    **{name: partial(function, op, getattr(np, name)) for function, ops in _BY_OP for name, op in ops.items()},
+    "astype": _astype,
+    "clip": _clip,
+    "fmod": _with_attributes("Mod", np.fmod, fmod=1),
+    "isfinite": lambda b, x: ~(np.isnan(x) | np.isinf(x)),
+    "left_shift": _with_attributes("BitShift", np.left_shift, direction="LEFT"),
+    "not_equal": lambda b, x, y: ~np.equal(x, y),
+    "power": _power,
+    "reciprocal": _reciprocal,
+    "right_shift": _with_attributes("BitShift", np.right_shift, direction="RIGHT"),
+    "round": _round,
+    "square": _square,
+    "where": lambda b, test, x, y: b.op("Where", truth(b, test), *promoted(b, [x, y])),
+}
