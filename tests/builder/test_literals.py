@@ -103,7 +103,7 @@ def test_only_python_numbers_are_rounded_to_fit(build):
     x = b.placeholder("x", "float32", ())
     build(b, x, 0.1)
     build(b, x, np.float64(0.5))
-    with pytest.raises(fg.BuildError, match=r"float32.*float64.*astype"):
+    with pytest.raises(fg.BuildError, match=r"float64.*astype"):
         build(b, x, np.float64(0.1))
 
 

@@ -42,7 +42,7 @@ def _unbroadcast(b: Draft, node: Node) -> Any:
         return x
     padded = b.vector(b.zeros(b.vector(b.size(b.shape(x)) - b.size(shape)), INT64) + 1, shape)
     axes = b.op("NonZero", padded == 1) if padded.constant is None else np.flatnonzero(padded.constant == 1).tolist()
-    return x.sum(axes, keepdims=True).reshape(shape)
+    return x.sum(axes, x.dtype, keepdims=True).reshape(shape)
 
 
 @rewrites("flowgraph.ScatterAdd")

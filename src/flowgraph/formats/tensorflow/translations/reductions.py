@@ -80,7 +80,7 @@ def _unique_with_counts(t: Site, x: Value, *, out_idx: str = "int32") -> Any:
 
 def _bound(side: str, t: Site, rows: Value, values: Value, *, out_type: str = "int32") -> Any:
     before = t.op(side, t.op("Unsqueeze", rows, [1]), t.op("Unsqueeze", values, [2]))
-    return t.cast(before, out_type).sum(2)
+    return t.cast(before.sum(2), out_type)
 
 
 translates("LowerBound", "Less")(_bound)
@@ -90,7 +90,7 @@ translates("UpperBound", "LessOrEqual")(_bound)
 @translates("Bucketize")
 def _bucketize(t: Site, x: Value, *, boundaries: tuple[float, ...] = ()) -> Any:
     values = x if x.dtype == np.float64 else t.cast(x, "float32")
-    return t.cast(~(values[..., None] < t.like(boundaries, values)), INT32).sum(-1)
+    return (~(values[..., None] < t.like(boundaries, values))).sum(-1, INT32)
 
 
 _SET_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
