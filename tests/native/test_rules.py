@@ -69,13 +69,7 @@ def test_divisions_round_and_wrap_as_numpy_does(dtype, shape):
 @pytest.mark.parametrize("source", [*NUMBERS, "bool"])
 def test_casts(source):
     x = data(np.random.default_rng(4), source, (70,))
-    # What a float out of an integer's range becomes depends on the CPU.
-    tame = np.where(abs(x) < 100, abs(x), 1).astype(source) if source in FLOATS else x
-
-    def casts(b, x, tame):
-        return [(tame if dtype in INTEGERS else x).astype(dtype) for dtype in [*NUMBERS, "bool"]]
-
-    agree(casts, x, tame)
+    agree(lambda b, x: [b.op("Cast", x, to=dtype) for dtype in [*NUMBERS, "bool"]], x)
 
 
 @settings(max_examples=15)
@@ -98,7 +92,7 @@ def test_reductions(dtype, shape, random, keep):
 
     def exact(b, x):
         positions = [b.op(name, x, axis=axis, keepdims=keep, select_last_index=keep) for name in ("ArgMax", "ArgMin")]
-        names = ["Max", "Min", *["Sum", "Prod", "L1", "SumSquare"] * (dtype in SIGNED)]
+        names = ["Max", "Min", *["Prod"] * (dtype != "uint8"), *["Sum", "L1", "SumSquare"] * (dtype in SIGNED)]
         return [*positions, *(b.op(f"Reduce{name}", x, axes or None, keepdims=keep) for name in names)]
 
     def rounded(b, x):
@@ -109,10 +103,6 @@ def test_reductions(dtype, shape, random, keep):
     agree(exact, data(random, dtype, shape))
     if dtype in FLOATS:
         agree(rounded, data(random, dtype, shape, edges=False), tolerance=64)
-
-
-def test_a_long_sum_of_float32_stays_accurate():
-    agree(lambda b, x: x.sum(), np.full(3_000_000, 0.1, np.float32), tolerance=4)
 
 
 @settings(max_examples=25)

@@ -65,6 +65,17 @@ def widened(x: Array) -> Array:
     return x.astype(np.float32) if is_narrow(x.dtype) else x
 
 
+def truncated(x: Array, dtype: DType, least: int, most: int) -> Any:
+    """Floats as integers from `least` to `most`: towards zero, held at those bounds, and 0 for NaN."""
+    # Unlike `most` itself, these are exact in every float from float32 on.
+    x, low, beyond = widened(x), float(least), float(most + 1)
+    if (low <= x < beyond) if x.ndim == 0 else (x.size == 0 or (low <= x.min() and x.max() < beyond)):
+        return x.astype(dtype)
+    result = np.where((low <= x) & (x < beyond), x, 0).astype(dtype)
+    result[x < low], result[x >= beyond] = least, most
+    return result[()]
+
+
 def at_least_float32(function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a kernel work on narrow floats in float32, and round its result once."""
 

@@ -15,6 +15,7 @@ from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Kernel, Op, Trait
 from flowgraph.ir.types import UNKNOWN, TensorType, Type, broadcast
 from flowgraph.ops import registry
+from flowgraph.ops.common import truncated
 from flowgraph.ops.signatures import BOOLS, FLOATS, INDEXES, INTEGERS, NUMBERS, SIGNED, attributes_of, schema
 
 
@@ -59,8 +60,23 @@ def power(x: Array, y: Array) -> Any:
         whole = np.power(x.astype(np.uint64), np.where(y < 0, y & 1, y).astype(np.uint64)).astype(x.dtype)
         return np.where((y < 0) & (abs(x) != 1), x.dtype.type(0), whole)
     if x.dtype != y.dtype:
-        return np.power(x.astype(np.float64), y.astype(np.float64)).astype(x.dtype)
-    return x * x if y.ndim == 0 and y == 2 else np.power(x, y)
+        wide = power(x.astype(np.float64), y.astype(np.float64))
+        if kind_of(x.dtype) == "int":
+            return truncated(wide, x.dtype, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return wide.astype(x.dtype)
+    if y.ndim == 0 and y == 2:
+        return x * x
+    if (y == 0.5).any() if y.ndim else y == 0.5:
+        # For some shapes numpy takes a square root, which differs from a power at -0.0 and at -inf.
+        x = np.where((y == 0.5) & ((x == 0) | np.isinf(x)), abs(x), x)
+    return np.power(x, y)
+
+
+def relu(x: Array) -> Any:
+    zero = x.dtype.type(0)
+    y = np.maximum(x, zero)
+    y += zero  # numpy's maximum of two zeros may be either.
+    return y
 
 
 def sigmoid(x: Array) -> Any:
@@ -108,7 +124,7 @@ _ROWS: list[tuple[str, int, str, frozenset[str], Kernel]] = [
     ("Neg", 13, _UNARY, FLOATS | SIGNED, operator.neg),
     ("Abs", 13, _UNARY, NUMBERS, abs),
     ("Sign", 13, _UNARY, NUMBERS, np.sign),
-    ("Relu", 14, _UNARY, FLOATS | SIGNED, lambda x: np.maximum(x, x.dtype.type(0))),
+    ("Relu", 14, _UNARY, FLOATS | SIGNED, relu),
     ("Floor", 13, _UNARY, FLOATS, np.floor),
     ("Ceil", 13, _UNARY, FLOATS, np.ceil),
     ("Round", 22, _UNARY, FLOATS, np.rint),

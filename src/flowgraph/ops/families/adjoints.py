@@ -16,6 +16,7 @@ from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.op import Trait
 from flowgraph.ir.types import UNKNOWN, ListType, TensorType, Type, join
+from flowgraph.ops.accumulation import total
 from flowgraph.ops.lists import element_type
 from flowgraph.ops.signatures import INDEXES, like_first_input, own_op
 
@@ -44,7 +45,7 @@ def unbroadcast(x: Array, shape: Array) -> Any:
         return x
     added = x.ndim - len(sizes)
     axes = (*range(added), *(added + axis for axis, size in enumerate(sizes) if size == 1))
-    return np.add.reduce(x, axes, x.dtype).reshape(sizes)
+    return total(x, axes).astype(x.dtype, copy=False).reshape(sizes)
 
 
 @own_op(

@@ -14,7 +14,7 @@ from flowgraph.ir.dtypes import STRING, DType, from_code, kind_of, name_of
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Kernel, Trait
 from flowgraph.ir.types import UNKNOWN, TensorType, Type
-from flowgraph.ops.common import choice
+from flowgraph.ops.common import choice, truncated
 from flowgraph.ops.registry import kernel, prepared
 
 _NUMPYS_OWN = frozenset(map(np.dtype, "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]))
@@ -34,7 +34,7 @@ def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -
     if x.dtype == dtype:
         return x
     if x.dtype in _NUMPYS_OWN and dtype in _NUMPYS_OWN:
-        return x.astype(dtype)
+        return _to_integer(x, dtype) if x.dtype.kind == "f" and dtype.kind in "iu" else x.astype(dtype)
     if x.dtype == STRING:
         x = _parsed(x, dtype)
     elif x.dtype not in _NUMPYS_OWN:
@@ -44,10 +44,17 @@ def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -
         return np.frompyfunc(_spelled, 1, 1)(x, out=np.empty(x.shape, STRING))
     if dtype == _POWERS_OF_TWO:
         return _power_of_two(x.astype(np.float64), saturate, round_mode)
+    # Integers of less than a byte do not saturate: ONNX's conformance tests want 0 for what is out of their range.
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        return _to_integer(x, dtype)
     if saturate and name_of(dtype).startswith("float8"):
         most = float(limits(dtype).max)
         x = np.clip(x.astype(np.float64), -most, most)
     return x.astype(dtype)
+
+
+def _to_integer(x: Array, dtype: DType) -> Any:
+    return truncated(x, dtype, int(limits(dtype).min), int(limits(dtype).max))
 
 
 def _parsed(texts: Array, dtype: DType) -> Array:

@@ -12,7 +12,8 @@ from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Trait
 from flowgraph.ir.types import Shape, TensorType, Type, broadcast, fixed_shape, without_shape
 from flowgraph.ops import standard
-from flowgraph.ops.common import at_least_float32
+from flowgraph.ops.accumulation import PRODUCT_BLOCK, matrix_product
+from flowgraph.ops.common import WHOLE, at_least_float32
 from flowgraph.ops.elementwise import elementwise_type
 from flowgraph.ops.registry import kernel
 
@@ -20,15 +21,7 @@ from flowgraph.ops.registry import kernel
 _WORTH_PLANNING = 1 << 20
 
 
-def _product(a: Array, b: Array) -> Any:
-    if a.ndim > 2 and b.ndim == 2:
-        # One large product is faster than one for each matrix of the batch.
-        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-        return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
-    return np.matmul(a, b)
-
-
-matmul = kernel("MatMul", traits=Trait.SAFE)(at_least_float32(_product))
+matmul = kernel("MatMul", traits=Trait.SAFE)(at_least_float32(matrix_product))
 
 
 def _gemm_type(node: Node) -> list[Type]:
@@ -45,7 +38,7 @@ def _gemm_type(node: Node) -> list[Type]:
 def gemm(a: Array, b: Array, c: Array | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Any:
     if a.ndim < 1 or b.ndim != 2:
         raise ValueError(f"A must have rank 1 or more and B rank 2, but they have {a.ndim} and {b.ndim}")
-    result = _product(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    result = matrix_product(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         result = result * alpha
     if c is not None and beta != 0:
@@ -91,8 +84,37 @@ def _einsum_type(node: Node) -> list[Type]:
 @kernel("Einsum", infer=_einsum_type)
 @at_least_float32
 def einsum(*operands: Array, equation: str) -> Any:
-    plan = len(operands) > 1 and math.prod([each.size for each in operands]) > _WORTH_PLANNING
-    return np.einsum(equation.replace(" ", ""), *operands, optimize=plan).astype(operands[0].dtype, copy=False)
+    equation, dtype, work = equation.replace(" ", ""), operands[0].dtype, math.prod([each.size for each in operands])
+    summed = _summed_axes(equation, operands) if work > PRODUCT_BLOCK and dtype.kind == "f" else []
+    if math.prod(size for size, _ in summed) > PRODUCT_BLOCK:
+        operands = tuple(each.astype(np.float64, copy=False) for each in operands)
+        size, axes = max(summed, key=lambda each: each[0])
+        if size > PRODUCT_BLOCK:
+            halves = (slice(size // 2), slice(size // 2, size))
+            parts = ([_part(x, along, half) for x, along in zip(operands, axes)] for half in halves)
+            return np.add(*(einsum(*part, equation=equation) for part in parts)).astype(dtype, copy=False)
+    plan = len(operands) > 1 and work > _WORTH_PLANNING
+    return np.einsum(equation, *operands, optimize=plan).astype(dtype, copy=False)
+
+
+def _summed_axes(equation: str, operands: tuple[Array, ...]) -> list[tuple[int, list[set[int]]]]:
+    """For each letter that is summed over: its size, and the axes of each operand that have this letter and size."""
+    left, arrow, right = equation.partition("->")
+    terms = [term.replace("...", "*" * (x.ndim - len(term) + 3)) for term, x in zip(left.split(","), operands)]
+    if list(map(len, terms)) != [x.ndim for x in operands] or left.count(",") >= len(operands):
+        return []  # numpy words the mistake.
+    found = []
+    for letter in sorted(set(filter(str.isalpha, left))):
+        if (letter not in right) if arrow else (left.count(letter) > 1):
+            sizes = [{at: n for at, n in enumerate(x.shape) if term[at] == letter} for term, x in zip(terms, operands)]
+            size = max(n for each in sizes for n in each.values())
+            if all(n in (1, size) for each in sizes for n in each.values()):
+                found.append((size, [{at for at, n in each.items() if n == size} for each in sizes]))
+    return found
+
+
+def _part(x: Array, axes: set[int], part: slice) -> Array:
+    return x[tuple(part if axis in axes else WHOLE for axis in range(x.ndim))]
 
 
 @kernel("GroupedMatMul")
@@ -110,5 +132,5 @@ def grouped_matmul(x: Array, weights: Array, groups: Array, bias: Array | None =
     result = np.empty((*groups.shape, weights.shape[2]), x.dtype)
     for group in np.unique(groups):
         rows, slots = np.nonzero(groups == group)
-        result[rows, slots] = x[rows] @ weights[group]
+        result[rows, slots] = matrix_product(x[rows], weights[group])
     return result if bias is None else result + bias[groups]

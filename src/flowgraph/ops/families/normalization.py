@@ -12,6 +12,7 @@ from flowgraph.ir.dtypes import from_code
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Call, Emitter
 from flowgraph.ir.types import Type
+from flowgraph.ops.accumulation import average, total
 from flowgraph.ops.common import axis_of, widened
 from flowgraph.ops.families.nn_common import like, per_channel, tensor
 from flowgraph.ops.registry import kernel, upgrade
@@ -24,12 +25,12 @@ def _rows(x: Array, axis: int) -> Array:
 
 
 def _inverse_rms(rows: Array, epsilon: float) -> Any:
-    return 1 / np.sqrt(np.vecdot(rows, rows)[..., None] / rows.shape[-1] + epsilon)
+    return 1 / np.sqrt(average(np.square(rows), (-1,)) + epsilon)
 
 
 def _standardize(rows: Array, epsilon: float) -> tuple[Array, Array, Array]:
     """A new array of the rows at mean 0 and variance 1, with their means and inverse deviations."""
-    mean = np.add.reduce(rows, -1, keepdims=True) / rows.shape[-1]
+    mean = average(rows, (-1,))
     y = rows - mean
     inverse = _inverse_rms(y, epsilon)
     y *= inverse
@@ -105,7 +106,8 @@ def batch_normalization(
     data, center, spread = widened(x), widened(mean), widened(variance)
     if training_mode:
         axes = (0, *range(2, x.ndim))
-        center, spread = data.mean(axes), data.var(axes)
+        center = average(data, axes)
+        center, spread = center.ravel(), average(np.square(data - center), axes).ravel()
         mean = like(widened(mean) * momentum + center * (1 - momentum), mean)
         variance = like(widened(variance) * momentum + spread * (1 - momentum), variance)
     y = data - per_channel(center, x.ndim)
@@ -137,14 +139,14 @@ def _training_by_outputs(b: Emitter, call: Call) -> Any:
 def lp_normalization(x: Array, *, axis: int, p: int) -> Array:
     if p not in (1, 2):
         raise ValueError(f"p is {p}, but must be 1 or 2")
-    norm = np.linalg.norm(widened(x), p, axis, keepdims=True)
+    norm = total(abs(x), (axis,)) if p == 1 else np.sqrt(total(np.square(x.astype(np.float64)), (axis,)))
     return like(np.where(norm == 0, 0, widened(x) / norm), x)
 
 
 @kernel("MeanVarianceNormalization", infer=like_first_input)
 def mean_variance_normalization(x: Array, *, axes: tuple[int, ...], epsilon: float) -> Array:
-    centered = widened(x) - widened(x).mean(axes or None, keepdims=True)
-    return like(centered / (np.sqrt(np.square(centered).mean(axes or None, keepdims=True)) + epsilon), x)
+    centered = widened(x) - average(widened(x), axes or None)
+    return like(centered / (np.sqrt(average(np.square(centered), axes or None)) + epsilon), x)
 
 
 @kernel("LRN")

@@ -14,6 +14,7 @@ from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT64
 from flowgraph.ir.graph import Node
 from flowgraph.ir.types import Type
+from flowgraph.ops.accumulation import average, total
 from flowgraph.ops.common import widened
 from flowgraph.ops.families import sliding
 from flowgraph.ops.families.nn_common import like, sizes_of, tensor
@@ -92,12 +93,12 @@ def global_max_pool(x: Array) -> Any:
 
 @kernel("GlobalAveragePool")
 def global_average_pool(x: Array) -> Array:
-    return like(widened(x).sum(_spatial_axes(x), keepdims=True) / math.prod(x.shape[2:]), x)
+    return like(average(widened(x), _spatial_axes(x)), x)
 
 
 @kernel("GlobalLpPool")
 def global_lp_pool(x: Array, *, p: int) -> Array:
-    return like((abs(widened(x)) ** p).sum(_spatial_axes(x), keepdims=True) ** (1 / p), x)
+    return like(total(abs(widened(x)) ** p, _spatial_axes(x)) ** (1 / p), x)
 
 
 def _unpooled_type(node: Node) -> list[Type]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -12,8 +11,8 @@ import numpy as np
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import DType, kind_of
 from flowgraph.ir.op import Call, Emitter, Trait
+from flowgraph.ops.accumulation import Axes, term_count, total
 from flowgraph.ops.common import (
-    at_least_float32,
     attributes_become_inputs,
     axis_of,
     in_float64_if_integer,
@@ -24,20 +23,20 @@ from flowgraph.ops.common import (
 from flowgraph.ops.elementwise import divide
 from flowgraph.ops.registry import kernel, upgrade
 
-Axes = tuple[int, ...] | None
 # The last argument is `keepdims`, for which numpy's type stubs accept only literals.
 Reducer = Callable[[Array, Axes, Any], Any]
 
 
-def _sum(x: Array, axes: Axes, keep: Any) -> Any:
-    return np.add.reduce(x, axes, keepdims=keep)
+def _wide(x: Array) -> Array:
+    """Floats as float64 in C order. Integers stay, to wrap around in their own dtype."""
+    return x.astype(np.float64, order="C", copy=False) if kind_of(x.dtype) == "float" else x
 
 
 def _mean(x: Array, axes: Axes, keep: Any) -> Any:
-    total = _sum(x, axes, keep)
+    summed = total(x, axes, keep)
     # The mean of nothing is 0 in onnxruntime, and torch's export of EmbeddingBag relies on that.
-    count = max(x.size if axes is None else math.prod([x.shape[axis] for axis in axes]), 1)
-    return total / count if x.dtype.kind == "f" else divide(total, total.dtype.type(count))
+    count = max(term_count(x, axes), 1)
+    return summed / count if x.dtype.kind == "f" else divide(summed, summed.dtype.type(count))
 
 
 @cache
@@ -57,13 +56,13 @@ def _min(x: Array, axes: Axes, keep: Any) -> Any:
 
 
 def _norm(x: Array, axes: Axes, keep: Any) -> Any:
-    return np.sqrt(_sum(np.square(x if x.dtype.kind == "f" else x.astype(np.float64)), axes, keep))
+    return np.sqrt(total(np.square(x, dtype=np.float64), axes, keep))
 
 
 def _log_sum_exp(x: Array, axes: Axes, keep: Any) -> Any:
     peak = _max(x, axes, True)
     shift = np.where(np.isfinite(peak), peak, 0)
-    result = np.log(_sum(np.exp(x - shift), axes, keep))
+    result = np.log(total(np.exp(x - shift), axes, keep))
     return result + shift.reshape(result.shape)
 
 
@@ -78,15 +77,16 @@ def _reduce(
 
 
 _REDUCERS: dict[str, Reducer] = {
-    "ReduceSum": _sum,
+    "ReduceSum": total,
     "ReduceMean": _mean,
     "ReduceMax": _max,
     "ReduceMin": _min,
-    "ReduceProd": lambda x, axes, keep: np.multiply.reduce(x, axes, keepdims=keep),
-    "ReduceSumSquare": lambda x, axes, keep: _sum(x * x, axes, keep),
-    "ReduceL1": lambda x, axes, keep: _sum(abs(x), axes, keep),
+    # numpy multiplies in the order of memory, which `_wide` makes that of the indexes.
+    "ReduceProd": lambda x, axes, keep: np.multiply.reduce(_wide(x), axes, keepdims=keep),
+    "ReduceSumSquare": lambda x, axes, keep: total(np.square(_wide(x)), axes, keep),
+    "ReduceL1": lambda x, axes, keep: total(abs(x), axes, keep),
     "ReduceL2": _norm,
-    "ReduceLogSum": lambda x, axes, keep: np.log(_sum(x, axes, keep)),
+    "ReduceLogSum": lambda x, axes, keep: np.log(total(x, axes, keep)),
     "ReduceLogSumExp": _log_sum_exp,
 }
 for _name, _reducer in _REDUCERS.items():
@@ -113,7 +113,7 @@ kernel("ArgMin", traits=Trait.REDUCTION)(partial(_position, np.ndarray.argmin))
 
 def _cumulative(combine: np.ufunc, x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
     along = axis_of(single(axis, "axis"), x.ndim)
-    rows = widened(x).swapaxes(along, -1)[..., :: -1 if reverse else 1]
+    rows = _wide(x).swapaxes(along, -1)[..., :: -1 if reverse else 1]
     if exclusive:
         result = np.full_like(rows, combine.identity)
         combine.accumulate(rows[..., :-1], -1, rows.dtype, result[..., 1:])
@@ -127,6 +127,5 @@ kernel("CumProd")(partial(_cumulative, np.multiply))
 
 
 @kernel("LogCumSumExp")
-@at_least_float32
 def log_cum_sum_exp(x: Array, *, axis: int) -> Array:
-    return np.logaddexp.accumulate(x, axis_of(axis, x.ndim))
+    return np.logaddexp.accumulate(_wide(x), axis_of(axis, x.ndim)).astype(x.dtype, copy=False)

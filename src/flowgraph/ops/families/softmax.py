@@ -8,6 +8,7 @@ import numpy as np
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.op import Call, Emitter
+from flowgraph.ops.accumulation import total
 from flowgraph.ops.common import choice, widened
 from flowgraph.ops.families.nn_common import like
 from flowgraph.ops.registry import kernel, upgrade
@@ -23,12 +24,12 @@ def softmax(x: Array, *, axis: int) -> Array:
     y = _below_maximum(x, axis)
     np.exp(y, out=y)
     if y.dtype == x.dtype:
-        y /= np.add.reduce(y, axis, keepdims=True)
+        y /= like(total(y, (axis,)), y)
         return y
     # ONNX defines it by steps in the input's dtype, so narrow floats round the powers and, if it fits, their sum.
     y = widened(like(y, x))
-    total = y.sum(axis, keepdims=True)
-    y /= np.where(np.isinf(like(total, x)), total, widened(like(total, x)))
+    sums = total(y, (axis,))
+    y /= np.where(np.isinf(like(sums, x)), like(sums, y), widened(like(sums, x)))
     return like(y, x)
 
 
@@ -37,8 +38,8 @@ def log_softmax(x: Array, *, axis: int) -> Array:
     y = _below_maximum(x, axis)
     # The largest term is exactly 1. Leaving it out of the sum keeps the digits of a result near 0.
     is_largest = y == 0
-    rest = (np.exp(y) - is_largest).sum(axis, keepdims=True)
-    y -= np.log1p(rest + (is_largest.sum(axis, y.dtype, keepdims=True) - 1))
+    rest = total(np.exp(y) - is_largest, (axis,))
+    y -= like(np.log1p(rest + (is_largest.sum(axis, keepdims=True) - 1)), y)
     return like(y, x)
 
 
@@ -73,7 +74,8 @@ def negative_log_likelihood(
         raise ValueError(f"the target {classes[outside][0]} is not one of the {x.shape[1]} classes")
     weights = counted if weight is None else counted * widened(weight)[classes]
     losses = np.where(counted, -widened(np.take_along_axis(x, classes[:, None], 1)[:, 0]) * weights, 0)
-    reductions = {"none": losses, "sum": losses.sum(), "mean": losses.sum() / weights.sum()}
+    loss = total(losses, None, keepdims=False)
+    reductions = {"none": losses, "sum": loss, "mean": loss / total(weights, None, keepdims=False)}
     return like(choice("reduction", reduction, reductions), x)
 
 

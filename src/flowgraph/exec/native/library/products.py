@@ -11,6 +11,7 @@ from flowgraph.exec.native.library.routine import Routine, Spec
 from flowgraph.exec.native.library.tiles import Matrix, Result, multiply
 from flowgraph.exec.native.library.writer import MOST_WORK, Writer, all_one_float, strides_of
 from flowgraph.ir.graph import Node
+from flowgraph.ops.accumulation import PRODUCT_BLOCK
 
 # The multiply-adds beyond which one product belongs to BLAS, which has threads and blocks for the caches.
 _LARGEST = 2**22
@@ -30,7 +31,7 @@ def matmul(node: Node, inputs: Sequence[Spec | None], used: Sequence[bool]) -> R
         m *= math.prod(a_batch)
         batch, a_batch, b_batch = (), [], []
     work = max(m, 1) * max(k, 1) * max(n, 1)
-    if work > _LARGEST or math.prod(batch) * work > MOST_WORK // 8:
+    if k > PRODUCT_BLOCK or work > _LARGEST or math.prod(batch) * work > MOST_WORK // 8:
         return None
     f = Writer("matmul", a.dtype, inputs, [Spec(a.dtype, shape)])
     for i, j, out in f.nest(batch, *(_broadcast_strides(each, len(batch)) for each in (a_batch, b_batch, batch))):
@@ -48,7 +49,7 @@ def gemm(node: Node, inputs: Sequence[Spec | None], used: Sequence[bool]) -> Rou
     m, k = a.shape[::-1] if options["transA"] else a.shape
     b_rows, n = b.shape[::-1] if options["transB"] else b.shape
     work = max(m, 1) * max(k, 1) * max(n, 1)
-    if k != b_rows or work > _LARGEST or (c and _broadcast(c.shape, (m, n)) != (m, n)):
+    if k != b_rows or k > PRODUCT_BLOCK or work > _LARGEST or (c and _broadcast(c.shape, (m, n)) != (m, n)):
         return None
     f = Writer("gemm", a.dtype, inputs, [Spec(a.dtype, (m, n))])
     left = Matrix.of_stack(f.inputs[0], a.shape[0], a.shape[1], 0, a.constant)

@@ -12,7 +12,7 @@ from flowgraph.control.structured import Apply
 from flowgraph.exec.native import lanes
 from flowgraph.exec.native.code import Code
 from flowgraph.exec.native.library.emit import Register
-from flowgraph.exec.native.rules.reductions import computed, mean
+from flowgraph.exec.native.rules.reductions import computed, is_long_sum, mean
 from flowgraph.exec.native.tensors import Held, Tensor, is_small
 from flowgraph.ops.common import axis_of
 
@@ -62,6 +62,8 @@ def _layer_normalization(
     if len(step.outputs) > 1 or any(each is not None and each.dtype != x.dtype for each in (scale, bias)):
         return None
     x, axes = computed(code, x), range(axis_of(step.node.attributes["axis"], len(x.shape)), len(x.shape))
+    if is_long_sum(x, axes):
+        return None
     centred = computed(code, code.map(operator.sub, x.dtype, x, mean(code, x, axes)))
     factor = _inverse_deviation(code, step, mean(code, code.map(lambda x: x * x, x.dtype, centred), axes))
     scaled = code.map(lambda x, factor, scale: x * factor * scale, x.dtype, centred, factor, scale)

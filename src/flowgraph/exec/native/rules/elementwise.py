@@ -133,7 +133,7 @@ _ANY: dict[str, Formula] = {
 }  # fmt: skip
 _ORDERED: dict[str, Formula] = {
     "Less": operator.lt, "LessOrEqual": operator.le, "Greater": operator.gt, "GreaterOrEqual": operator.ge,
-    "Relu": lambda x: x.at_least(0),
+    "Relu": lambda x: (x <= 0).where(0, x),
 }  # fmt: skip
 _BITWISE: dict[str, Formula] = {
     "BitwiseAnd": operator.and_, "BitwiseOr": operator.or_, "BitwiseXor": operator.xor, "BitwiseNot": lambda x: x ^ -1,
@@ -238,12 +238,9 @@ def convert(x: Register, source: DType, target: DType) -> Register:
 
 
 def _truncated(x: Register, target: DType) -> Register:
-    """No standard says what a number out of range becomes. This follows numpy on x86, and gives the least integer."""
-    bits = 64 if target.itemsize == 8 or target == np.uint32 else 32
-    whole = (abs(x) < 2.0 ** (bits - 1)).where(x.convert("fptosi", f"i{bits}"), -(2 ** (bits - 1)))
-    if target == np.uint64:
-        whole = (x >= 2.0**63).where((x < 2.0**64).where(x.convert("fptoui", "i64"), 0), whole)
-    return whole.convert("trunc", register_type(target))
+    least, most, element = int(np.iinfo(target).min), int(np.iinfo(target).max), register_type(target)
+    whole = x.equals(x).where(x.at_least(float(least)), 0).convert("fptosi" if least else "fptoui", element)
+    return (x >= float(most + 1)).where(most if least else -1, whole)
 
 
 def cast(code: Code, tensor: Tensor, dtype: DType) -> Tensor:

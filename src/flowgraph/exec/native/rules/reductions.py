@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from flowgraph.control.structured import Apply, read_by
 from flowgraph.exec.native.code import Code
-from flowgraph.exec.native.library.emit import Register
+from flowgraph.exec.native.library.emit import Index, Register
 from flowgraph.exec.native.rules.elementwise import FORMULAS, cast, elementary
 from flowgraph.exec.native.rules.folding import fold
 from flowgraph.exec.native.shapes import shape_of
@@ -20,8 +20,8 @@ from flowgraph.exec.native.tensors import Held, Lazy, Tensor
 from flowgraph.ir.dtypes import BOOL, INT64
 from flowgraph.ops.common import axes_of, axis_of, integers
 
-# Longer sums of float32 are made in float64, to be as accurate as numpy's pairwise ones.
-_LONGEST_NARROW_SUM = 4096
+# Longer sums of float64 are left to the kernels, which add in blocks.
+_LONGEST_SUM = 8192
 # numpy searches many long rows faster, as it does so with vectors.
 _LONGEST_SEARCH = 128
 
@@ -39,9 +39,42 @@ def _count(x: Tensor, axes: Collection[int]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
+def is_long_sum(x: Tensor, axes: Collection[int]) -> bool:
+    longest = _LONGEST_SUM if len(x.shape) - 1 in axes else _LONGEST_SUM // 64
+    return x.dtype == np.float64 and x.size > _LONGEST_SUM and _count(x, axes) > longest
+
+
+def _wide(code: Code, x: Tensor) -> Tensor:
+    return cast(code, x, np.dtype(np.float64)) if x.dtype.kind == "f" else x
+
+
 def _sum(code: Code, x: Tensor, axes: Collection[int]) -> Tensor:
-    is_long = x.dtype == np.float32 and _count(x, axes) > _LONGEST_NARROW_SUM
-    return cast(code, fold(code, cast(code, x, np.dtype(np.float64)) if is_long else x, axes, operator.add, 0), x.dtype)
+    """In float64, if the terms are floats."""
+    return fold(code, _wide(code, x), axes, operator.add, 0)
+
+
+def _indexes(code: Code, sizes: Sequence[int]) -> Iterator[tuple[Index, ...]]:
+    if not sizes:
+        yield ()
+        return
+    for first in code.loop(sizes[0]):
+        yield from ((first, *rest) for rest in _indexes(code, sizes[1:]))
+
+
+def _product(code: Code, x: Tensor, axes: Collection[int]) -> Tensor:
+    """Floats in the order of their indexes, since another order may overflow."""
+    if x.dtype.kind != "f":
+        return fold(code, x, axes, operator.mul, 1)
+    terms = code.contiguous(x)
+    result = code.allocate(np.dtype(np.float64), tuple(1 if at in axes else n for at, n in enumerate(x.shape)))
+    code.cost += 4 * x.size
+    for outer in _indexes(code, result.shape):
+        product = code.variable(code.number(1, "double"))
+        for inner in _indexes(code, [size if axis in axes else 1 for axis, size in enumerate(x.shape)]):
+            term = terms.at(*(inner[axis] if axis in axes else outer[axis] for axis in range(len(x.shape))))
+            product.set(product.get() * code.held(_wide(code, term)).register)
+        code.store(result.at(*outer), Held(result.dtype, (), (product.get(),)))
+    return result
 
 
 def _extreme(kind: str, code: Code, x: Tensor, axes: Collection[int]) -> Tensor:
@@ -53,25 +86,27 @@ def _extreme(kind: str, code: Code, x: Tensor, axes: Collection[int]) -> Tensor:
 
 
 def mean(code: Code, x: Tensor, axes: Collection[int]) -> Tensor:
-    return code.map(lambda total: total / _count(x, axes), x.dtype, _sum(code, x, axes))
+    total = _sum(code, x, axes)
+    return cast(code, code.map(lambda total: total / _count(x, axes), total.dtype, total), x.dtype)
 
 
 def _sum_of_squares(code: Code, x: Tensor, axes: Collection[int]) -> Tensor:
-    return _sum(code, _apply(code, "Mul", x, x), axes)
+    wide = _wide(code, x)
+    return _sum(code, code.map(lambda y: y * y, wide.dtype, wide), axes)
 
 
 def _log_sum_exp(code: Code, x: Tensor, axes: Collection[int]) -> Tensor:
     x = computed(code, x)
     shift = computed(code, code.map(lambda y: (abs(y) < math.inf).where(y, 0), x.dtype, _extreme("Max", code, x, axes)))
     total = _sum(code, _apply(code, "Exp", _apply(code, "Sub", x, shift)), axes)
-    return _apply(code, "Add", _apply(code, "Log", total), shift)
+    return _apply(code, "Add", _apply(code, "Log", total), _wide(code, shift))
 
 
 _EXACT: dict[str, Any] = {
     "ReduceSum": _sum,
     "ReduceMax": partial(_extreme, "Max"),
     "ReduceMin": partial(_extreme, "Min"),
-    "ReduceProd": lambda code, x, axes: fold(code, x, axes, operator.mul, 1),
+    "ReduceProd": _product,
     "ReduceSumSquare": _sum_of_squares,
     "ReduceL1": lambda code, x, axes: _sum(code, _apply(code, "Abs", x), axes),
 }
@@ -89,7 +124,9 @@ def _reduce(code: Code, step: Apply, x: Tensor, _: Tensor | None = None) -> Tens
         return None
     axes = axes_of(integers(given[0]), len(x.shape)) if given and given[0] is not None else []
     axes = axes if axes or node.attributes["noop_with_empty_axes"] else list(range(len(x.shape)))
-    result = (_EXACT | _REAL)[node.kind](code, x, axes)
+    if is_long_sum(x, axes) and node.kind not in ("ReduceMax", "ReduceMin", "ReduceProd"):
+        return None
+    result = cast(code, (_EXACT | _REAL)[node.kind](code, x, axes), x.dtype)
     kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     return code.reshaped(result, result.shape if node.attributes["keepdims"] else kept)
 
@@ -99,17 +136,23 @@ def _unbroadcast(code: Code, step: Apply, x: Tensor, _: Tensor | None) -> Tensor
     if read_by(step)[1].constant is None or np.broadcast_shapes(shape, x.shape) != x.shape:
         return None
     padded = (1,) * (len(x.shape) - len(shape)) + shape
-    return code.reshaped(_sum(code, x, [axis for axis, size in enumerate(padded) if size == 1]), shape)
+    axes = [axis for axis, size in enumerate(padded) if size == 1]
+    return None if is_long_sum(x, axes) else code.reshaped(cast(code, _sum(code, x, axes), x.dtype), shape)
 
 
-def _softmax(code: Code, step: Apply, x: Tensor) -> Tensor:
-    x, axes = computed(code, x), [axis_of(step.node.attributes["axis"], len(x.shape))]
+def _softmax(code: Code, step: Apply, x: Tensor) -> Tensor | None:
+    if is_long_sum(x, axes := [axis_of(step.node.attributes["axis"], len(x.shape))]):
+        return None
+    x = computed(code, x)
     shifted = _apply(code, "Sub", x, _extreme("Max", code, x, axes))
     powers = code.map(partial(elementary, "exp"), x.dtype, shifted)
     if step.node.kind == "LogSoftmax":
-        return _apply(code, "Sub", shifted, _apply(code, "Log", _sum(code, powers, axes)))
+        rest = _sum(code, code.map(lambda y: y.equals(0).where(0, elementary("exp", y)), x.dtype, shifted), axes)
+        peaks = _sum(code, cast(code, code.map(lambda y: y.equals(0), BOOL, shifted), x.dtype), axes)
+        excess = code.map(lambda rest, peaks: rest + (peaks - 1), rest.dtype, rest, peaks)
+        return _apply(code, "Sub", shifted, cast(code, _apply(code, "Log1p", excess), x.dtype))
     powers = computed(code, powers)
-    return _apply(code, "Div", powers, _sum(code, powers, axes))
+    return _apply(code, "Div", powers, cast(code, _sum(code, powers, axes), x.dtype))
 
 
 def _position(code: Code, step: Apply, x: Tensor) -> Tensor | None:
