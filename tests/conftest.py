@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -18,6 +19,17 @@ settings.load_profile("seeded")
 @pytest.fixture(params=["scheduler", "python", "native", "auto"])
 def engine(request):
     return request.param
+
+
+@pytest.fixture(params=["scheduler", "python", "native"])
+def fixed_engine(request):
+    """For large suites of single runs, in which `auto` would only repeat `python`."""
+    return request.param
+
+
+def pytest_configure():
+    # A shell starts background jobs with SIGINT ignored, and Python then installs no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

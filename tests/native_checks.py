@@ -74,12 +74,10 @@ def agree(build, *arrays, tolerance=0, wholly=True, open_shapes=False):
     fetches = build(b, *inputs)
     fetches = list(fetches) if isinstance(fetches, list | tuple) else [fetches]
     before = [each.copy() for each in arrays]
-    wanted, session = outcome(fg.Session(b.graph, "scheduler"), fetches, arrays), fg.Session(b.graph, "native")
+    wanted = outcome(fg.Session(b.graph, "scheduler"), fetches, arrays)
+    session = fg.Session(b.graph, "native", strict=wholly and not isinstance(wanted, Exception))
     # The later runs reuse the memory of the first, and take the short way in.
     for _ in range(3):
         assert_same(outcome(session, fetches, arrays), wanted, tolerance)
     assert_same(arrays, before)
-    explanation = session.explain(fetches)
-    if wholly and not isinstance(wanted, Exception):
-        assert all(line.endswith(": native") for line in explanation.splitlines()), explanation
-    return explanation
+    return session.explain(fetches)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from oracle import load, one_node_model
+from oracle import FIXED_ENGINES, assert_same, load, one_node_model
 
 import flowgraph as fg
 
@@ -32,10 +32,14 @@ def each(name, cases):
     return pytest.mark.parametrize(name, cases, ids=lambda case: str(case).replace(" ", "")[:150])
 
 
-def run_op(op, inputs, opset=29, engine="auto", **options):
+def run_op(op, inputs, opset=29, engine=None, **options):
+    """Without an engine, the results on which all agree."""
     model, feeds = one_node_model(op, inputs, opset=opset, **options)
     graph = load(model)
-    return list(fg.Session(graph, engine).run(graph.outputs, feeds))
+    first, *others = (fg.Session(graph, each).run(None, feeds) for each in ([engine] if engine else FIXED_ENGINES))
+    for results in others:
+        assert_same(results, first)
+    return first
 
 
 def assert_refused(words, op, inputs, **options):

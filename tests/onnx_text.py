@@ -11,10 +11,11 @@ def parse(text, opset=21):
 
 
 def run(model, feeds=None):
-    """The results of the scheduler, which the python engine must give too."""
+    """The results of the scheduler, which the other engines must give too."""
     graph = load(model)
     results = fg.Session(graph, "scheduler").run(None, feeds)
-    assert_same(fg.Session(graph, "python").run(None, feeds), results)
+    for engine in ("python", "native"):
+        assert_same(fg.Session(graph, engine).run(None, feeds), results)
     return results
 
 

@@ -10,6 +10,8 @@ from onnx import helper, numpy_helper
 
 import flowgraph as fg
 
+FIXED_ENGINES = ("scheduler", "python", "native")
+
 
 def one_node_model(op, inputs, *, opset, domain="", outputs=1, constants=(), **attributes):
     """A model and its feeds. None is an omitted input; those at the positions `constants` become initializers."""
@@ -61,14 +63,19 @@ def assert_same(actual, expected, *, rtol=1e-5, atol=1e-6):
 
 
 def assert_model_matches(model, feeds, **tolerances):
-    """Also holds the inferred types to the results, since engines rely on them."""
-    graph = load(model)
-    results = list(fg.Session(graph).run(graph.outputs, feeds))
-    assert_same(results, run_onnxruntime(model, feeds), **tolerances)
-    for value, result in zip(graph.outputs, results):
-        if isinstance(result, np.ndarray | np.generic):
-            assert value.dtype == result.dtype, value
-            assert value.type.admits(result.shape), (value, result.shape)
+    """On every engine. Also holds the inferred types to the results, since engines rely on them."""
+    graph, expected = load(model), run_onnxruntime(model, feeds)
+    for engine in FIXED_ENGINES:
+        results = list(fg.Session(graph, engine).run(graph.outputs, feeds))
+        try:
+            assert_same(results, expected, **tolerances)
+        except AssertionError as error:
+            error.add_note(f"The engine is {engine}.")
+            raise
+        for value, result in zip(graph.outputs, results):
+            if isinstance(result, np.ndarray | np.generic):
+                assert value.dtype == result.dtype, value
+                assert value.type.admits(result.shape), (value, result.shape)
     return results
 
 

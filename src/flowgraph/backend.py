@@ -34,10 +34,12 @@ class Backend(base.Backend):
     """Options that are meant for other backends are ignored, as ONNX's test runner expects."""
 
     @classmethod
-    def prepare(cls, model: ModelProto, device: str = "CPU", engine: str = "auto", **_: Any) -> PreparedModel:
+    def prepare(
+        cls, model: ModelProto, device: str = "CPU", engine: str = "auto", strict: bool = False, **_: Any
+    ) -> PreparedModel:
         if not cls.supports_device(device):
             raise Error(f"The device {device!r} is not supported. Use 'CPU'.")
-        return PreparedModel(Session(read_model(model), engine))
+        return PreparedModel(Session(read_model(model), engine, strict=strict))
 
     @classmethod
     def run_node(

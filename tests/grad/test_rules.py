@@ -108,7 +108,7 @@ def test_rule(op, operands, attributes, shapes_are_known):
     first = b.gradients(loss, xs)
     loss_of_first = sum(np.sin(each).sum() for each in first)
     second = b.gradients(loss_of_first, xs)
-    session = fg.Session(b.graph, "python")
+    session, *others = (fg.Session(b.graph, engine) for engine in ("python", "scheduler", "native"))
 
     @settings(max_examples=2)
     @given(st.integers(0, 1000))
@@ -119,6 +119,9 @@ def test_rule(op, operands, attributes, shapes_are_known):
         for y, grads in ((loss, first), (loss_of_first, second)):
             ahead, behind = (session.run(y, [p + sign * d for p, d in zip(point, direction)]) for sign in (1, -1))
             got = session.run(grads, point)
+            for other in others:
+                for pair in zip(other.run(grads, point), got):
+                    np.testing.assert_allclose(*pair, rtol=1e-9, atol=1e-12, strict=True)
             assert [each.shape for each in got] == [each.shape for each in specs]
             along = sum(np.sum(g * d) for g, d in zip(got, direction))
             assert along == pytest.approx((ahead - behind) / 2, rel=1e-4, abs=1e-12)

@@ -186,7 +186,8 @@ def test_a_window_that_moves():
 
         return b.while_loop(lambda i, _: i < n, body, [0, 0])[1]
 
-    agree(build, np.arange(100), np.int64(90))
+    # The first run is Python's, to see the window's shape.
+    assert "python" not in agree(build, np.arange(100), np.int64(90), wholly=False)
     # At the end the window shrinks, which machine code leaves to Python.
     assert "python, because" in agree(build, np.arange(100), np.int64(99), wholly=False)
 

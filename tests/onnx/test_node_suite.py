@@ -54,9 +54,9 @@ def compare(got, expected, case):
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
-def test_result(name):
+def test_result(name, fixed_engine):
     case = CASES[name]
-    prepared = fg.backend.prepare(case.model)
+    prepared = fg.backend.prepare(case.model, engine=fixed_engine)
     for inputs, expected in case.data_sets:
         results = list(prepared.run(plain(inputs)))
         compare(results, plain(expected), case)
@@ -65,9 +65,9 @@ def test_result(name):
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_refusal(name):
+def test_refusal(name, fixed_engine):
     with pytest.raises(fg.Error, match=REFUSED[name]):
-        fg.backend.run_model(CASES[name].model, plain(CASES[name].data_sets[0][0]))
+        fg.backend.run_model(CASES[name].model, plain(CASES[name].data_sets[0][0]), engine=fixed_engine)
 
 
 def test_few_are_refused():

@@ -155,8 +155,9 @@ def test_every_version(op, leading, named):
     assert expected
     for opset, (model, feeds) in zip(opsets, models):
         graph = load(model)
-        results = fg.Session(graph, "python").run(None, feeds)
-        assert_same(results, expected.get(opset, expected[min(expected)]))
+        for engine in ("scheduler", "python", "native"):
+            results = fg.Session(graph, engine).run(None, feeds)
+            assert_same(results, expected.get(opset, expected[min(expected)]))
         for value, result in zip(graph.outputs, results):
             assert isinstance(result, list) or (value.dtype == result.dtype and value.type.admits(result.shape))
 

@@ -56,6 +56,10 @@ def _loop(frame: str) -> str:
     return f"The loop of frame {frame!r}" if frame else "The loop of the root frame"
 
 
+def not_native(reason: str) -> RunError:
+    return RunError(f"The run would leave machine code, because {reason}. Change that step, or drop `strict=True`.")
+
+
 def describe_token(token: Any) -> str:
     if hasattr(token, "shape"):
         return f"{name_of(token.dtype)}[{', '.join(map(str, token.shape))}]"

@@ -14,7 +14,7 @@ from flowgraph.control.recover import Unstructured, recover
 from flowgraph.control.structured import Loop, Program, walk
 from flowgraph.exec import scheduler
 from flowgraph.exec.kernels import Kernels
-from flowgraph.exec.limits import Limits
+from flowgraph.exec.limits import Limits, not_native
 from flowgraph.exec.python import Astray, PythonEngine
 from flowgraph.exec.tiers import Tiers
 from flowgraph.exec.tokens import Netlist
@@ -31,10 +31,15 @@ class Plan:
     """It works on a private copy of the nodes it needs, so edits of the graph do not reach a run in progress."""
 
     def __init__(
-        self, fetches: Sequence[Value], feeds: Sequence[Value], engine: str, also: Sequence[Node] = ()
+        self,
+        fetches: Sequence[Value],
+        feeds: Sequence[Value],
+        engine: str,
+        also: Sequence[Node] = (),
+        strict: bool = False,
     ) -> None:
         _refuse_inner_feeds(feeds)
-        self.engine = engine
+        self.engine, self.strict = engine, strict
         self.part = extract(fetches, feeds, PLACEHOLDER_OP, also)
         self.checked = check_nodes(self.part.graph.nodes, self.part.fetches)
         if self.checked.faults:
@@ -58,7 +63,7 @@ class Plan:
         self.python = None if self.program is None else PythonEngine(self.program, Kernels())
         self.tiers: Tiers | None = None
         if self.program is not None and self.python is not None and engine != "python":
-            self.tiers = Tiers(self.program, self.python, is_eager=engine == "native")
+            self.tiers = Tiers(self.program, self.python, is_eager=engine == "native", is_strict=strict)
         self._netlist: Netlist | None = None
         self._lock = threading.Lock()
 
@@ -71,6 +76,8 @@ class Plan:
             if self.python is not None:
                 with np.errstate(all="ignore"):
                     return results(self.python.run(self.tokens(data), limits))
+            if self.strict:
+                raise not_native(self.fallback)
         except Astray:
             pass  # Only the scheduler knows why a token is dead or doubled, so it runs again to tell.
         with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flowgraph.exec import tracing
@@ -30,17 +31,20 @@ class Session:
     """Runs a graph. One session serves any number of threads, and sees edits of the graph on its next run.
 
     `engine` is "scheduler" (tagged tokens, the definition), "python" (generated numpy source), "native" (machine code
-    for all that can have it) or "auto" (the fastest, compile time included).
+    for all that can have it) or "auto" (the fastest, compile time included). With `strict`, the native engine fails
+    a run rather than leave any step of it to Python or numpy.
     """
 
-    def __init__(self, graph: Graph, engine: str = "auto") -> None:
+    def __init__(self, graph: Graph, engine: str = "auto", *, strict: bool = False) -> None:
         if not isinstance(graph, Graph):
             raise Error(f"A session needs a graph, not {graph!r:.60}. Pass `builder.graph` or the result of `load`.")
         if engine not in ENGINES:
             raise Error(
                 f"There is no engine {engine!r}.{suggest(str(engine), ENGINES)} Use one of {', '.join(ENGINES)}."
             )
-        self.graph, self.engine = graph, engine
+        if strict and engine != "native":
+            raise Error(f"`strict` demands machine code, but the engine is {engine!r}. Use the engine 'native'.")
+        self.graph, self.engine, self.strict = graph, engine, strict
         self._plans: dict[tuple[tuple[Any, ...], tuple[Any, ...]], Plan] = {}
         self._version = graph.version
 
@@ -133,7 +137,7 @@ class Session:
         return map_runs(self, fetches, many_feeds, executor, in_flight, progress, limits)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.graph, self.engine)
+        return partial(type(self), strict=self.strict), (self.graph, self.engine)
 
     def _debugger(self, fetches: Fetches, feeds: Feeds, limits: Limits, watched: Sequence[Value] = ()) -> Debugger:
         given = self._by_key(feeds)
@@ -190,7 +194,7 @@ class Session:
                     raise FeedError(f"{twice.name!r} is fed twice, under two names. Feed it once.")
                 if len(self._plans) == _MOST_PLANS:
                     del self._plans[next(iter(self._plans))]
-                self._plans[key] = Plan(fetches, feeds, self.engine)
+                self._plans[key] = Plan(fetches, feeds, self.engine, strict=self.strict)
             return self._plans[key]
 
     def _plan_for_reading(self, fetches: Fetches, feeds: Feeds) -> Plan:

@@ -19,7 +19,7 @@ import numpy as np
 from attrs import define, evolve
 
 from flowgraph.control.structured import Apply, Block, Loop, Program, Var, walk
-from flowgraph.exec.limits import Limits
+from flowgraph.exec.limits import Limits, not_native
 from flowgraph.exec.python import KernelFailed, Poller, PythonEngine, Retreat
 from flowgraph.exec.source import captured_by
 from flowgraph.exec.values import results
@@ -83,7 +83,7 @@ class _Version:
 class _Region:
     def __init__(self, program: Program, tiers: Tiers, is_loop: bool) -> None:
         self.program, self.is_loop, self.is_eager = program, is_loop, tiers.is_eager
-        self.kernels = tiers.python.kernels
+        self.kernels, self.is_strict = tiers.python.kernels, tiers.is_strict
         # The positions of the inputs whose values some shape depends on.
         self.guarded: tuple[int, ...] = ()
         self.tries = 0
@@ -139,17 +139,18 @@ class _Region:
             from flowgraph.exec.native.runtime import Unit
 
             unit = Unit(form.program, self.kernels)
-        except Unseen:
+        except Unseen as error:
+            if self.is_strict:
+                version.refuse(str(error))
             return version
         except Unfixed as error:
             version.refuse(str(error))
             return version
-        except Exception as error:  # Python can still run it, also where the system forbids generated code.
-            version.refuse(f"the compiler failed with {error!r:.200}")
-            return version
         is_flat = sum(isinstance(step, Loop) for step in walk(form.program.block)) == 1
         if not self.is_eager and self.is_loop and is_flat and len(unit.callbacks) * _CALLBACK_STEPS > len(self._steps):
             version.refuse("too many of its steps would call numpy anyway")
+        elif self.is_strict and (form.rest or unit.callbacks):
+            version.refuse(form.reason or f"{unit.callbacks[0]} has only a numpy kernel for these inputs")
         else:
             version.form, version.rest = form, PythonEngine(form.rest, self.kernels) if form.rest else None
             version.unit, version.trials_left = unit, 0 if self.is_eager else _TRIALS
@@ -197,8 +198,8 @@ def _signature(token: Any) -> object:
 class Tiers:
     """The `auto` engine or, if it `is_eager`, the `native` one."""
 
-    def __init__(self, program: Program, python: PythonEngine, is_eager: bool) -> None:
-        self.python, self.is_eager = python, is_eager
+    def __init__(self, program: Program, python: PythonEngine, is_eager: bool, is_strict: bool) -> None:
+        self.python, self.is_eager, self.is_strict = python, is_eager, is_strict
         # The code of the whole program that ran last, if it needs no more timing and takes feeds as they come.
         self._ready: Unit | None = None
         self.loops: dict[Loop, _Region] = {}
@@ -225,11 +226,15 @@ class Tiers:
             except KernelFailed as failure:
                 raise failure.worded(()) from failure.__cause__
             except (Retreat, MemoryError) as reason:
+                if self.is_strict:
+                    raise not_native(str(reason) or "there was not enough memory") from None
                 self._ready = None
                 version.refuse(str(reason) or "there was not enough memory")
             else:
                 version.note_native(thread_time() - start - poller.paused, 1)
                 return values
+        if self.is_strict:
+            raise not_native(version.refusal)
         with np.errstate(all="ignore"):
             values = results(self.python.run(tokens, limits, poller))
         version.note_python(thread_time() - start - poller.paused, 1)
@@ -248,7 +253,7 @@ class Tiers:
         if version.unit or version.refusal:
             return version
         is_eager = self.is_eager and region.tries < _EAGER_TRIES and self._compile_seconds < _EAGER_SECONDS
-        if is_eager or region.is_due(version):
+        if is_eager or self.is_strict or region.is_due(version):
             start = thread_time()
             version = region.compile(version, tokens)
             self._compile_seconds += thread_time() - start
