@@ -4,6 +4,10 @@ import signal
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from flowgraph.passes import pipeline
+
+pipeline.is_verifying = True
+
 # Shrinking a random graph takes minutes, and the seed already makes a failure repeatable.
 settings.register_profile(
     "seeded",

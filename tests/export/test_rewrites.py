@@ -6,6 +6,7 @@ import pytest
 from exporting import assert_exports, exported
 
 import flowgraph as fg
+from flowgraph.control.structured import CHECK_PREDICATE
 from flowgraph.formats.export import list_ops
 from flowgraph.formats.export.rules import RULES
 from flowgraph.formats.export.translation import PASSED_ON
@@ -131,7 +132,8 @@ def test_every_op_of_our_own_is_handled():
     effects = "Box Unbox Assert StackNew StackPush StackPop"
     known = {f"flowgraph.{name}" for name in f"{structure} {effects}".split()}
     known |= {*list_ops.MAKERS, *list_ops.USES, *RULES, *PASSED_ON}
-    assert {op.full_name for op in registry.all_ops() if op.domain == registry.OWN} <= known
+    known.add(CHECK_PREDICATE)
+    assert {op.full_name for op in registry.all_ops() if op.domain == registry.OWN and not op.decomposition} <= known
 
 
 @pytest.mark.parametrize(("dilations", "pads"), [([2], [0, 0]), ([2, 1], [1, 0, 0, 1]), ([2, 2, 2], [1] * 6)])

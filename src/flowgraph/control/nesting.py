@@ -18,9 +18,9 @@ from flowgraph.control.conditions import ALWAYS, NEVER, Condition, Conditions
 from flowgraph.control.structured import Apply, Block, Branch, Step, Var, defined_by
 from flowgraph.ir.arrays import frozen_view
 from flowgraph.ir.dtypes import BOOL
-from flowgraph.ir.graph import Graph, Node
 from flowgraph.ir.types import UNKNOWN, TensorType, join
 from flowgraph.ops import lookup
+from flowgraph.ops.primitives import lone_node
 
 Slot = Hashable
 FLAG = TensorType(BOOL, ())
@@ -275,10 +275,4 @@ class Nester:
         return result
 
 
-def _gate_node(name: str, arity: int) -> Node:
-    graph = Graph()
-    operand = graph.add_node(lookup("Placeholder", "flowgraph"), [], {"type": FLAG}, 1, "flag").outputs[0]
-    return graph.add_node(lookup(name), [operand] * arity, {}, 1, name)
-
-
-_GATES = {name: _gate_node(name, arity) for name, arity in (("And", 2), ("Or", 2), ("Not", 1))}
+_GATES = {name: lone_node(lookup(name), arity, 1, name) for name, arity in (("And", 2), ("Or", 2), ("Not", 1))}

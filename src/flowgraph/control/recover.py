@@ -27,12 +27,11 @@ from flowgraph.ir.graph import (
     NEXT_ITERATION,
     PLACEHOLDER,
     SWITCH,
-    Graph,
     Node,
     Value,
 )
-from flowgraph.ir.types import UNKNOWN, Type
-from flowgraph.ops.primitives import CHECK_PREDICATE_OP, PLACEHOLDER_OP
+from flowgraph.ir.types import Type
+from flowgraph.ops.primitives import CHECK_PREDICATE_OP, lone_node
 
 Vars = list[Var | None]
 
@@ -152,7 +151,7 @@ class _Iteration:
 
     def emit_test(self, switch: Node, given: Vars) -> Vars:
         if given[0] is not None and given[0].type != FLAG:
-            self.nester.emit(Apply(_check_of(switch), given, [], switch))
+            self.nester.emit(Apply(lone_node(CHECK_PREDICATE_OP, 1, 0, switch.name), given, [], switch))
         return [given[0] or FALSE]
 
     def emit_apply(self, node: Node, given: Vars) -> Vars:
@@ -276,13 +275,6 @@ class _Iteration:
                     self.copy(liveness.fires[each.node], _index(position), ("index", channel))
 
 
-def _check_of(switch: Node) -> Node:
-    """A node that checks a Switch's predicate, in a graph of its own."""
-    graph = Graph()
-    [predicate] = graph.add_node(PLACEHOLDER_OP, [], {"type": UNKNOWN}, 1, f"{switch.name}/predicate").outputs
-    return graph.add_node(CHECK_PREDICATE_OP, [predicate], {}, 0, switch.name, switch.location)
-
-
 def _folded(node: Node, inputs: Vars) -> list[Array] | None:
     """A node's outputs if they are constant. That may decide a predicate, and so which nodes are live at all."""
     known = [value.constant for value in node.outputs if value.constant is not None]
@@ -290,4 +282,5 @@ def _folded(node: Node, inputs: Vars) -> list[Array] | None:
         return known
     if any(var is not None and var.constant is None for var in inputs):
         return None
-    return fold(node, [var and var.constant for var in inputs], [value.type for value in node.outputs])
+    constants = [None if var is None else var.constant for var in inputs]
+    return fold(node, constants, [value.type for value in node.outputs])

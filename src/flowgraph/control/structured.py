@@ -136,6 +136,16 @@ def read_by(step: Step) -> list[Var]:
     return [each for each in (*initial, step.test, *results) if each is not None]
 
 
+def handed_on(step: Step) -> list[tuple[Var | None, Var]]:
+    """Each variable that a branch or a loop assigns, after one that it takes its value from."""
+    if isinstance(step, Branch):
+        return [*zip(step.then.results, step.outputs), *zip(step.otherwise.results, step.outputs)]
+    if isinstance(step, Loop):
+        carried = [*zip(step.initial, step.carried), *zip(step.body.results, step.carried)]
+        return [*carried, *zip(step.head.results, step.outputs)]
+    return []
+
+
 def free_variables(step: Step) -> list[Var]:
     """The variables from outside that a step or anything inside it reads, apart from constants."""
     steps = list(walk(Block([step])))

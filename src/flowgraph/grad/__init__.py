@@ -8,13 +8,14 @@ import numpy as np
 
 from flowgraph.builder import GraphBuilder, scopes
 from flowgraph.grad.activity import active_variables
-from flowgraph.grad.backward import Backward
+from flowgraph.grad.backward import Backward, has_derivative
 from flowgraph.grad.region import region_between, scope_boundary
 from flowgraph.grad.replay import Replay
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import Value
+from flowgraph.passes import expand
 
 
 def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value]) -> list[Value]:
@@ -27,6 +28,7 @@ def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value]) -> list[Value]:
     y, captured = scopes.capture(b.graph, y), [scopes.capture(b.graph, x) for x in xs]
     boundary = [] if scope is None else scope_boundary(scope, y, xs)
     region = region_between(list(dict.fromkeys(captured)), y, boundary)
+    expand(region.program, has_derivative)
 
     # Inside a loop that is still open, the graph's own values have provisional types, so they are computed again.
     replay, reuse = Replay(b, region), scope is None

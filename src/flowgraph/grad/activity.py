@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from flowgraph.control.structured import Apply, Branch, Loop, Program, Var, walk
+from flowgraph.control.structured import Apply, Program, Var, handed_on, walk
 from flowgraph.ir.dtypes import kind_of
+from flowgraph.ir.op import Trait
 from flowgraph.ir.types import Container, TensorType, Type
-
-# Their results do not change when their inputs change a little.
-_FLAT = frozenset({
-    "Bernoulli", "Ceil", "EyeLike", "Floor", "Hardmax", "RandomNormalLike", "RandomUniformLike", "Round", "Sign",
-    "flowgraph.FloorDiv", "flowgraph.StopGradient",
-})  # fmt: skip
+from flowgraph.passes.reaching import reached
 
 
 def is_continuous(type_: Type) -> bool:
@@ -23,34 +19,17 @@ def is_continuous(type_: Type) -> bool:
 
 
 def active_variables(program: Program, sources: Iterable[Var]) -> set[Var]:
-    forward, backward = dict[Var, list[Var]](), dict[Var, list[Var]]()
-    for source, target in _flows(program):
-        if source is not None and is_continuous(target.type):
-            forward.setdefault(source, []).append(target)
-            backward.setdefault(target, []).append(source)
-    return _reached(sources, forward) & _reached(filter(None, program.block.results), backward)
+    flows = [(source, target) for source, target in _flows(program) if source and is_continuous(target.type)]
+    return reached(sources, flows) & reached(filter(None, program.block.results), (flow[::-1] for flow in flows))
 
 
 def _flows(program: Program) -> Iterator[tuple[Var | None, Var]]:
     steps = list(walk(program.block))
     pushed = [step.inputs[1] for step in steps if isinstance(step, Apply) and step.node.kind == "flowgraph.StackPush"]
     for step in steps:
-        if isinstance(step, Branch):
-            yield from (*zip(step.then.results, step.outputs), *zip(step.otherwise.results, step.outputs))
-        elif isinstance(step, Loop):
-            yield from (*zip(step.initial, step.carried), *zip(step.body.results, step.carried))
-            yield from zip(step.head.results, step.outputs)
-        elif isinstance(step, Apply) and step.node.kind not in _FLAT:
+        yield from handed_on(step)
+        if isinstance(step, Apply) and Trait.FLAT not in step.node.op.traits:
             # What is pushed comes out of a pop with no edge between them, which must not pass for independence.
             hidden = pushed if step.node.kind == "flowgraph.StackPop" else []
-            inputs = step.inputs[:1] if step.node.kind == "CastLike" else step.inputs
+            inputs = step.inputs[:1] if Trait.CASTS_LIKE in step.node.op.traits else step.inputs
             yield from ((source, target) for source in (*inputs, *hidden) for target in step.outputs)
-
-
-def _reached(starts: Iterable[Var], edges: dict[Var, list[Var]]) -> set[Var]:
-    stack, found = list(starts), set[Var]()
-    while stack:
-        if (var := stack.pop()) not in found:
-            found.add(var)
-            stack += edges.get(var, ())
-    return found

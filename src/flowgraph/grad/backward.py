@@ -16,6 +16,7 @@ from flowgraph.grad.replay import Replay
 from flowgraph.grad.site import Site
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
+from flowgraph.ir.op import Trait
 from flowgraph.ir.types import ListType, TensorType, fixed_shape, join
 
 RULES = elementwise.RULES | arrays.RULES | lists.RULES
@@ -120,7 +121,7 @@ class Backward:
             return [rule(evolve(site, index=i)) if var in self.active else None for i, var in enumerate(step.inputs)]
         except BuildError as error:
             raise BuildError(
-                f"Cannot differentiate through {step.node}: {str(error).rstrip('.')}. Write it with other ops, "
+                f"Cannot differentiate through {step.culprit}: {str(error).rstrip('.')}. Write it with other ops, "
                 "register an op of your own with `derivative=`, or pass its input through `b.op('StopGradient', x)`."
             ) from None
 
@@ -183,6 +184,12 @@ class Backward:
         _, *finals = self.b.while_loop(lambda left, *_: left > 0, trip, initial, name=f"{loop.frame}/backward")
         gradients.update(zip(outer, finals[len(carried) :]))
         self.add(gradients, [first for var, first in zip(loop.carried, loop.initial) if var in self.active], finals)
+
+
+def has_derivative(step: Apply) -> bool:
+    """Whether it is differentiated as it is, and not by its decomposition. That of a random op would draw again."""
+    op = step.node.op
+    return step.node.kind in RULES or op.derivative is not None or Trait.FLAT in op.traits or not op.deterministic
 
 
 def _reads_a_row(step: Apply) -> bool:

@@ -20,13 +20,15 @@ from flowgraph.ir.errors import BuildError, GraphError
 from flowgraph.ir.extract import Extract, extract, needed_nodes
 from flowgraph.ir.graph import ENTER, EXIT, MERGE, PENDING, PLACEHOLDER, Node, Value
 from flowgraph.ir.inference import Facts
+from flowgraph.ir.op import Trait
 from flowgraph.ir.types import without_shape
 from flowgraph.ops import lookup
 from flowgraph.ops.primitives import PLACEHOLDER_OP
 from flowgraph.ops.registry import OWN
+from flowgraph.passes import optimise
 
 # Marks an x that is computed from another x. Unlike an Identity, it keeps a variable of its own when it is recovered.
-TAP = evolve(lookup("Identity"), domain=OWN, name="Tap", prepare=None)
+TAP = evolve(lookup("Identity"), domain=OWN, name="Tap", prepare=None, traits=Trait.NONE)
 # Their integer inputs are data. Those of other ops are shapes and axes, from which types follow.
 _READ_INTEGERS_AS_DATA = frozenset({
     "Cast", "CastLike", "Gather", "GatherElements", "GatherND", "OneHot", "Pow", "ReverseSequence", "ScatterElements",
@@ -71,6 +73,7 @@ def region_between(xs: Sequence[Value], y: Value, boundary: Sequence[Value]) -> 
         program = recover(checked, part.feeds, [fetch])
     except Unstructured as reason:
         raise BuildError(f"Cannot differentiate {y.name!r}: {reason}. Give the loop a regular shape.") from None
+    optimise(program)
     variables = dict(zip(inputs, program.inputs))
     for step in program.block.steps:
         if isinstance(step, Apply) and step.node.op is TAP:
@@ -135,7 +138,10 @@ def _feedable(nodes: Sequence[Node]) -> list[Value]:
     ]
     # A size that is not known, or is that of another tensor, does not follow from any constant's elements.
     ends = [
-        each for node in nodes for each in node.outputs if each.facts.elements is None or node.kind in ("Shape", "Size")
+        each
+        for node in nodes
+        for each in node.outputs
+        if each.facts.elements is None or Trait.MEASURES in node.op.traits
     ]
     fixed = {
         node

@@ -100,7 +100,7 @@ def _as_wired(node: Node) -> Sketch | None:
     return decomposed(node, [None if value is None else Facts(value.type, value.constant) for value in node.inputs])
 
 
-def infer(node: Node) -> list[Type]:
+def infer_composite(node: Node) -> list[Type]:
     """The type rule of an op that has only a decomposition."""
     if (found := _as_wired(node)) is None:
         return [UNKNOWN] * len(node.outputs)
@@ -111,7 +111,7 @@ def infer(node: Node) -> list[Type]:
     return [value.type for value in found.outputs]
 
 
-def prepare(node: Node) -> Kernel:
+def prepare_composite(node: Node) -> Kernel:
     """The kernel of an op that has only a decomposition. If that needs to know more, it is made as the node runs."""
     if (found := _as_wired(node)) is not None:
         return _interpreter(found)
@@ -133,10 +133,12 @@ def _facts_of(value: Value | None, token: Any) -> Facts | None:
 def _interpreter(found: Sketch) -> Kernel:
     steps = [(node, node.op.prepare(node)) for node in found.nodes if node.op.prepare is not None]
     read = [*found.outputs, *(value for node in found.nodes for value in node.wired_inputs())]
-    constants = {value: as_token(value.constant) for value in read if value.constant is not None}
+    constants: dict[Value | None, Any] = {
+        value: as_token(value.constant) for value in read if value.constant is not None
+    }
 
     def run(*tokens: Any) -> Any:
-        held: dict[Value | None, Any] = {None: None, **constants, **dict(zip(found.inputs, tokens))}
+        held = {None: None} | constants | dict(zip(found.inputs, tokens))
         for node, kernel in steps:
             result = kernel(*[held[value] for value in node.inputs])
             held.update(zip(node.outputs, [result] if len(node.outputs) == 1 else result))

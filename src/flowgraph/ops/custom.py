@@ -22,6 +22,7 @@ from flowgraph.ir.op import Call, Emitter, Kernel, Op, Schema, TypeRule
 from flowgraph.ir.syntax import INFERRING
 from flowgraph.ir.types import UNKNOWN, OptionalType, SequenceType, TensorType, Type, without_shape
 from flowgraph.ops import registry, signatures
+from flowgraph.ops.composite import infer_composite, prepare_composite
 from flowgraph.ops.registry import Function
 
 # The most elements of an input to a trial call.
@@ -40,6 +41,8 @@ def register(
     derivative: Callable[..., Any] | None = None,
     deterministic: bool = True,
     expand: bool = False,
+    composite: bool = False,
+    decomposition: Callable[..., Any] | None = None,
 ) -> Callable[[Function], Function]:
     """Registers a numpy function as an op.
 
@@ -47,23 +50,28 @@ def register(
     `"x: T, scale?: T -> y: T"`, and `types`, such as `{"T": ["float32"]}`, constrain the dtypes, and `infer(node)` may
     return the results' types. A result whose dtype is not declared has the first input's, unless a trial call shows
     that it needs another. With `expand`, the function is a body instead: it takes a builder first, then tensors, and
-    returns the tensors that replace the node.
+    returns the tensors that replace the node. With `composite` it is written in the same way, but the node stays, and
+    its types, kernel, native code, derivative and export all follow. `decomposition` is such a function for an op
+    that has a numpy kernel too.
     """
     if not (isinstance(name, str) and name.isidentifier()):
         raise BuildError(f'{name!r:.60} cannot be the name of an op. Write, for example, `@register("Cube")`.')
     if not (isinstance(since, int) and isinstance(outputs, int) and since > 0 and outputs > 0):
         raise BuildError(f"Cannot register {name}: `since` and `outputs` must be integers from 1 up.")
+    if expand + composite + (decomposition is not None) > 1:
+        raise BuildError(f"Cannot register {name}: give only one of `expand`, `composite` and `decomposition`.")
     domain = registry.canonical(domain)
 
     def decorate(function: Function) -> Function:
         if (known := registry.find(name, domain, None)) and not _is_custom(known):
             raise BuildError(f"{known.full_name} is already registered. Give your op another name or domain.")
         try:
-            text = signature or _signature_of(function, int(expand), outputs)
+            text = signature or _signature_of(function, int(expand or composite), outputs)
             schema = _schema_of(function, text, types or {})
         except (BuildError, TypeError, ValueError) as error:
             raise BuildError(f"Cannot register {name}: {error}") from None
-        registry.add(_Definition(domain, name, since, schema, function, infer, derivative, deterministic, expand).op())
+        identity, parts = (domain, name, since, schema), function if composite else decomposition
+        registry.add(_Definition(*identity, function, infer, derivative, deterministic, expand, parts).op())
         return function
 
     return decorate
@@ -144,13 +152,19 @@ class _Definition:
     derivative: Callable[..., Any] | None
     deterministic: bool
     expand: bool
+    # It is `function` itself if the op has no kernel.
+    decomposition: Callable[..., Any] | None
     # The results' dtypes by the inputs' dtypes and the attributes. Keeping them makes inference repeatable.
     trials: dict[str, list[DType]] = field(factory=dict)
 
     def op(self) -> Op:
         prepare, body = (None, self.body) if self.expand else (self.prepare, None)
         identity = (self.domain, self.name, self.since, self.schema)
-        return Op(*identity, self.infer, prepare, body, self.deterministic, self.derivative, remake=self.op)
+        op = Op(*identity, self.infer, prepare, body, self.deterministic, self.derivative, remake=self.op)
+        op.decomposition = None if self.decomposition is None else self.decompose
+        if self.decomposition is self.function and self.rule is None:
+            op.infer, op.prepare = infer_composite, prepare_composite
+        return op
 
     def infer(self, node: Node) -> Sequence[Type]:
         if self.rule is None:
@@ -196,13 +210,23 @@ class _Definition:
     def body(self, b: Emitter, call: Call) -> Any:
         return self.function(b, *call.inputs, **call.attributes)
 
+    def decompose(self, b: Emitter, call: Call) -> Any:
+        assert self.decomposition is not None
+        try:
+            return registry.bind_body(self.decomposition)(b, call)
+        except BuildError:
+            raise
+        except Exception as error:
+            raise BuildError(f"its decomposition raised {error!r}.") from error
+
     def prepare(self, node: Node) -> Kernel:
         # Only a result whose dtype the user has declared may be rounded to it.
         keepers = [
             partial(_kept, type_=value.type, exact=self.rule is None and _declared_type(node, value.port) is None)
             for value in node.outputs
         ]
-        return partial(_guarded, registry.bind(self.function)(node), keepers, self._has_several)
+        prepare = prepare_composite if self.decomposition is self.function else registry.bind(self.function)
+        return partial(_guarded, prepare(node), keepers, self._has_several)
 
 
 def _holds(dtype: DType, other: DType) -> bool:

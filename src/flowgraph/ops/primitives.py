@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from flowgraph.ir.arrays import Array, as_token
 from flowgraph.ir.dtypes import BOOL, INT32
 from flowgraph.ir.errors import BuildError
-from flowgraph.ir.graph import PENDING, Node
+from flowgraph.ir.graph import PENDING, Graph, Node
 from flowgraph.ir.op import Attribute, Kernel, Op, Trait, TypeRule
 from flowgraph.ir.types import UNKNOWN, TensorType, Type, join
 from flowgraph.ops import registry
@@ -132,3 +134,10 @@ def check_predicate(pred: Array) -> tuple[()]:
 
 
 CHECK_PREDICATE_OP = registry.lookup("CheckPredicate", OWN)
+
+
+def lone_node(op: Op, inputs: int, outputs: int, name: str, **attributes: Any) -> Node:
+    """A node in a graph of its own, on inputs of any type, for a step that the user's graph has no node for."""
+    graph = Graph()
+    operands = graph.add_node(PLACEHOLDER_OP, [], {"type": UNKNOWN}, 1, f"{name}/input").outputs
+    return graph.add_node(op, operands * inputs, attributes, outputs, name)

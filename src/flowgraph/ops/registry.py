@@ -19,7 +19,7 @@ from flowgraph.ir.errors import BuildError, suggest
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Attribute, Call, Emitter, Kernel, Op, Parameter, Schema, Trait, TypeRule
 from flowgraph.ir.types import UNKNOWN, Type
-from flowgraph.ops import composite
+from flowgraph.ops.composite import prepare_composite
 
 OWN = "flowgraph"
 # The oldest and the newest opset of each domain that is built in.
@@ -259,7 +259,7 @@ def _standard(name: str, domain: str, version: int) -> Op | None:
     if newest is not None and newest.since != op.since:
         return evolve(op, body=_unchanged)
     if (domain, name) in _kernels:
-        return evolve(op, **{"prepare": composite.prepare} | _kernels[domain, name])
+        return evolve(evolve(op, prepare=prepare_composite), **_kernels[domain, name])
     return evolve(op, body=fallback_body and fallback_body(op), problem="it has no kernel")
 
 

@@ -13,6 +13,7 @@ from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Arity, Attribute, Kernel, Op, Parameter, Schema, Trait, TypeRule
 from flowgraph.ir.types import Type
 from flowgraph.ops import registry
+from flowgraph.ops.composite import infer_composite, prepare_composite
 from flowgraph.ops.registry import OWN, Function
 
 BOOLS = frozenset({"bool"})
@@ -98,3 +99,19 @@ def own_op(
 
 def like_first_input(node: Node) -> list[Type]:
     return [node.input(0).type] * len(node.outputs)
+
+
+def composite_op(
+    name: str, signature: str, *, domain: str = OWN, traits: Trait = Trait.NONE, **constraints: frozenset[str]
+) -> Callable[[Function], Function]:
+    """`own_op` for a decomposition, from which the op's type rule and kernel follow."""
+
+    def decorate(function: Function) -> Function:
+        described = schema(signature, constraints, attributes_of(function), inspect.getdoc(function) or "")
+        parts = registry.bind_body(function)
+        registry.add(
+            Op(domain, name, 1, described, infer_composite, prepare_composite, traits=traits, decomposition=parts)
+        )
+        return function
+
+    return decorate

@@ -24,6 +24,8 @@ def cannot_fail(step: Apply) -> bool:
         return False
     if traits & (Trait.ELEMENTWISE | Trait.MEASURES) and sum(each.shape != () for each in tensors) <= 1:
         return True
+    if len(tensors) == 1:  # What an op asks of its only input is a rank.
+        return isinstance(result := step.outputs[0].type, TensorType) and None not in (tensors[0].shape, result.shape)
     shapes = [shape for each in (*tensors, step.outputs[0].type) if (shape := fixed_shape(each)) is not None]
     if len(shapes) <= len(tensors):
         return False

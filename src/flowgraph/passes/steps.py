@@ -45,11 +45,11 @@ def output_types(node: Node, inputs: Sequence[Var | None]) -> list[Type] | None:
         found = sketch(lambda b, *values: b.apply(node.op, values, node.attributes, len(node.outputs)), _facts(inputs))
     except BuildError:
         return None
-    return found and [value.type for value in found.outputs]
+    return None if found is None else [value.type for value in found.outputs]
 
 
 def _facts(inputs: Sequence[Var | None]) -> list[Facts | None]:
-    return [var and Facts(var.type, var.constant) for var in inputs]
+    return [None if var is None else Facts(var.type, var.constant) for var in inputs]
 
 
 def _block(found: Sketch, inputs: Sequence[Var | None], culprit: Node) -> Block:

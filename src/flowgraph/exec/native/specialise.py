@@ -43,6 +43,7 @@ from flowgraph.ir.containers import TensorList
 from flowgraph.ir.dtypes import BOOL, INT64
 from flowgraph.ir.graph import Node
 from flowgraph.ir.types import ListType, SequenceType, TensorType, Type, fixed_shape
+from flowgraph.passes import decompose
 from flowgraph.passes.hoisting import hoist
 
 # LLVM's time grows faster than the size and the depth of a function.
@@ -198,6 +199,10 @@ class _Specialiser:
             if given[0].type != TensorType(BOOL, ()):
                 raise Unfixed(f"the predicate of {node} is not a bool of rank 0")
             return []
+        if node.kind == "flowgraph.Pick" and (parts := decompose(step, step.inputs)) is not None:
+            for part in parts.steps:
+                self.step(part)
+            return [self.value(var) for var in parts.results]
         if _changes_nothing(node, given):
             return given[:1]
         outputs: Sequence[Var]

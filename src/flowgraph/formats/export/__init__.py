@@ -26,7 +26,7 @@ from flowgraph.formats.export.writer import write_model
 from flowgraph.ir.errors import FileError
 from flowgraph.ir.graph import Graph, Value
 from flowgraph.ops.registry import VERSIONS
-from flowgraph.passes import optimise
+from flowgraph.passes import expand, optimise
 
 OPSETS = range(13, VERSIONS[""][1] + 1)
 # The first that can hold the graph is taken. onnxruntime runs none after 28, and lacks some kernels from 22 on.
@@ -48,6 +48,8 @@ def save_onnx(
         raise FileError(f"opset {opset!r} cannot be written. Choose one from {OPSETS[0]} to {OPSETS[-1]}.")
     with tqdm(desc="analysing", unit="node", disable=not progress, leave=False) as bar:
         cut = cut_out(graph, inputs, outputs, fixed or {})
+        # These may hold lists and checks, which the writer would meet too late to translate.
+        expand(cut.program, has_rule=lambda step: step.node.op.domain in VERSIONS and step.node.op.remake is None)
         optimise(cut.program)
         passed = thread_effects(cut.program)
         retype_boxes(cut.program)

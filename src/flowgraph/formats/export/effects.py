@@ -10,7 +10,6 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
-from attrs import evolve
 
 from flowgraph.control.nesting import FLAG, TRUE
 from flowgraph.control.structured import CHECK_PREDICATE, Apply, Block, Branch, Loop, Program, Require, Step, Var, walk
@@ -19,11 +18,15 @@ from flowgraph.formats.export.families import Families
 from flowgraph.ir.dtypes import code_of, from_code
 from flowgraph.ir.errors import FileError
 from flowgraph.ir.graph import Node
+from flowgraph.ir.op import Op
 from flowgraph.ir.types import ListType, TensorType, Type
-from flowgraph.ops.registry import resolve
+from flowgraph.ops.primitives import lone_node
+from flowgraph.ops.registry import OWN, resolve
+from flowgraph.ops.signatures import like_first_input, schema
 
 # The kind of a step that gives its first input, a true flag, but fails unless all of its second is true.
 CHECK = "flowgraph.Check"
+_CHECK_OP = Op(OWN, "Check", 1, schema("passed, test -> passed"), like_first_input)
 _NEW, _PUSH, _POP = "flowgraph.StackNew", "flowgraph.StackPush", "flowgraph.StackPop"
 _ASSERT, _EXPECT = "flowgraph.Assert", "flowgraph.Expect"
 _ZERO, _ONE = (Var(str(number), COUNT, np.array(number, np.int64)) for number in (0, 1))
@@ -41,8 +44,8 @@ def thread_effects(program: Program) -> Var | None:
 
 def _step(node: Node, kind: str, inputs: list[Var | None], output: Var, **attributes: Any) -> Apply:
     """A step of another kind, which errors still attribute to `node`."""
-    op = node.op if kind == CHECK else resolve(kind)
-    return Apply(evolve(node, kind=kind, op=op, attributes=attributes), inputs, [output])
+    op = _CHECK_OP if kind == CHECK else resolve(kind)
+    return Apply(lone_node(op, len(inputs), 1, node.name, **attributes), inputs, [output], node)
 
 
 class _Threader:
@@ -116,7 +119,7 @@ class _Threader:
         elif not isinstance(step, Apply):
             yield step
         elif step.node.kind == _ASSERT:
-            yield self._check(step.node, step.inputs[0], state)
+            yield self._check(step.culprit, step.inputs[0], state)
         elif step.node.kind == _EXPECT:
             yield step
             yield self._check(step.node, step.outputs[0], state)

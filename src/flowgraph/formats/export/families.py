@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from flowgraph.control.structured import Apply, Branch, Loop, Program, Step, Var, walk
+from flowgraph.control.structured import Apply, Program, Step, Var, handed_on, walk
 from flowgraph.ir.types import ListType, OpaqueType, TensorType, Type, fixed_shape
 
 BOX, UNBOX = "flowgraph.Box", "flowgraph.Unbox"
@@ -32,11 +32,7 @@ class Families:
 
 
 def _links(step: Step) -> Iterable[Iterable[Var | None]]:
-    if isinstance(step, Branch):
-        return zip(step.outputs, step.then.results, step.otherwise.results)
-    if isinstance(step, Loop):
-        return [*zip(step.carried, step.initial, step.body.results), *zip(step.outputs, step.head.results)]
-    return [(*step.inputs, *step.outputs)] if isinstance(step, Apply) else []
+    return [(*step.inputs, *step.outputs)] if isinstance(step, Apply) else handed_on(step)
 
 
 class RaggedLists:

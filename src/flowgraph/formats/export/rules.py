@@ -11,6 +11,7 @@ from flowgraph.formats.export.draft import Draft
 from flowgraph.formats.onnx import function_body
 from flowgraph.ir.errors import BuildError, FileError
 from flowgraph.ir.graph import SWITCH, Node, Value
+from flowgraph.ir.op import Call
 
 # It gives the value or values that replace the node's outputs, or None to decline.
 Rewrite = Callable[[Draft, Node], Any]
@@ -38,6 +39,13 @@ def rewrites(kinds: str, *, before: int = _EVERY_OPSET) -> Callable[[Rewrite], R
         return rewrite
 
     return decorate
+
+
+def by_decomposition(b: Draft, node: Node) -> list[Value] | None:
+    if node.op.decomposition is None:
+        return None
+    result = node.op.decomposition(b, Call(node.op, node.inputs, node.attributes, len(node.outputs)))
+    return result if result is None else list(result) if isinstance(result, list | tuple) else [result]
 
 
 def by_definition(b: Draft, node: Node) -> list[Value] | None:

@@ -78,7 +78,7 @@ class _Translator:
 
     def _blaming(self, step: Step) -> AbstractContextManager[None]:
         if isinstance(step, Apply):
-            return self.b.blaming(step.node)
+            return self.b.blaming(step.culprit)
         nodes = (var.origin.node for each in walk(Block([step])) for var in defined_by(each) if var.origin is not None)
         return nullcontext() if (node := next(nodes, None)) is None else self.b.blaming(node)
 

@@ -15,7 +15,7 @@ from flowgraph.formats.export.cutting import Cut
 from flowgraph.formats.export.draft import Body, Draft, Inexpressible, require_depth
 from flowgraph.formats.export.older_forms import Form, check_types, form_at, version_at
 from flowgraph.formats.export.pruning import Needed
-from flowgraph.formats.export.rules import RULES, NeedsLaterOpset, Rule, by_definition
+from flowgraph.formats.export.rules import RULES, NeedsLaterOpset, Rule, by_decomposition, by_definition
 from flowgraph.formats.export.storage import Model
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.errors import FeedError, FileError
@@ -134,9 +134,12 @@ class _Writer:
                 self.spent |= {new: (*spent, rule) for new in self.b.graph.nodes[start:] if new.kind == node.kind}
                 return result if isinstance(result, list) else [result]
         op = node.op
-        if op.domain not in VERSIONS or op.domain == OWN or op.remake is not None:
-            raise Inexpressible("it is no standard op. Register it with a body of standard ops, or save as .flow.")
-        return by_definition(self.b, node) if not op.domain and version_at(op, self.opset) is None else None
+        is_standard = op.domain in VERSIONS and op.domain != OWN and op.remake is None
+        if is_standard and (op.domain or version_at(op, self.opset) is not None):
+            return None
+        if (values := by_decomposition(self.b, node)) is None and not is_standard:
+            raise Inexpressible("it is no standard op. Register it with a decomposition, or save as .flow.")
+        return values or by_definition(self.b, node)
 
     def _plain(self, scope: _Scope, node: Node) -> None:
         domain = node.op.domain

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import kind_of, name_of
+from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.op import Call, Emitter, Trait
+from flowgraph.ir.types import TensorType, Type, without_shape
 from flowgraph.ops.common import WHOLE, axis_of, choice, single
-from flowgraph.ops.registry import kernel, upgrade
+from flowgraph.ops.registry import OWN, decomposition, kernel, upgrade
+from flowgraph.ops.signatures import INDEXES, own_op
 
 Key = tuple[Any, ...]
 
@@ -25,6 +29,27 @@ def gather(data: Array, indices: Array, *, axis: int) -> Any:
     if axis == 0 and data.ndim and not data.dtype.hasobject:
         return data[indices]
     return _select(data, (WHOLE,) * axis_of(axis, data.ndim) + (indices,))
+
+
+def _picked_type(node: Node) -> list[Type]:
+    data, count = node.input(0), len(node.inputs) - 1
+    if data.dtype is None or data.static_shape is None or any(each.ndim != 0 for each in node.wired_inputs()[1:]):
+        return [without_shape(data.type)]
+    return [TensorType(data.dtype, data.static_shape[count:] if count <= len(data.static_shape) else None)]
+
+
+@own_op("Pick", "data: T, indices* -> part: T", _picked_type, traits=Trait.MOVES, indices=INDEXES)
+def pick(data: Array, *indices: Array) -> Any:
+    """`data[i, j, ...]` for scalar indices, of which a negative one counts from the back."""
+    for index in indices:
+        if index.ndim:
+            raise ValueError(f"each index must be a scalar, but one has the shape {index.shape}")
+    return _select(data, indices)
+
+
+@decomposition("Pick", domain=OWN)
+def _row_by_row(b: Emitter, data: Value, *indices: Value) -> Any:
+    return reduce(lambda rows, index: b.op("Gather", rows, index), indices, data)
 
 
 def _elements_key(data: Array, indices: Array, axis: int) -> Key:

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import DType, from_code, kind_of, name_of
 from flowgraph.ir.graph import Node
-from flowgraph.ir.op import Kernel
+from flowgraph.ir.op import Kernel, Trait
 from flowgraph.ops.registry import prepared
 
 
@@ -78,4 +78,4 @@ _ROWS: dict[str, Callable[..., Any]] = {
     "Multinomial": _multinomial,
 }
 for _name, _function in _ROWS.items():
-    prepared(_name, deterministic=False)(partial(_seeded, _function))
+    prepared(_name, deterministic=False, traits=Trait.FLAT)(partial(_seeded, _function))

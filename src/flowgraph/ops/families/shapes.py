@@ -10,7 +10,7 @@ import numpy as np
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Trait
-from flowgraph.ir.types import UNKNOWN, Dimension, TensorType, Type, broadcast
+from flowgraph.ir.types import UNKNOWN, Dimension, TensorType, Type, broadcast, without_shape
 from flowgraph.ops.common import attributes_become_inputs, axes_of, choice, described_shape, integers
 from flowgraph.ops.registry import kernel
 
@@ -85,7 +85,17 @@ def unsqueeze(data: Array, axes: Array) -> Array:
     return data.reshape(sizes)
 
 
-@kernel("Transpose", traits=Trait.MOVES | Trait.SAFE)
+def _transposed_type(node: Node) -> list[Type]:
+    """ONNX's rule lets `perm` leave axes out."""
+    data, order = node.input(0), node.attributes.get("perm")
+    if data.dtype is None or (shape := data.static_shape) is None:
+        return [without_shape(data.type)]
+    order = range(len(shape))[::-1] if order is None else order
+    is_valid = sorted(order) == list(range(len(shape)))
+    return [TensorType(data.dtype, tuple(shape[axis] for axis in order) if is_valid else None)]
+
+
+@kernel("Transpose", infer=_transposed_type, traits=Trait.MOVES | Trait.SAFE)
 def transpose(data: Array, *, perm: tuple[int, ...] | None = None) -> Array:
     return np.asarray(data).transpose(perm)
 

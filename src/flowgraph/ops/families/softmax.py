@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.op import Call, Emitter
+from flowgraph.ir.op import Call, Emitter, Trait
 from flowgraph.ops.accumulation import total
 from flowgraph.ops.common import choice, widened
 from flowgraph.ops.families.nn_common import like
@@ -43,7 +43,7 @@ def log_softmax(x: Array, *, axis: int) -> Array:
     return like(y, x)
 
 
-@kernel("Hardmax")
+@kernel("Hardmax", traits=Trait.FLAT)
 def hardmax(x: Array, *, axis: int) -> Array:
     y = np.zeros(x.shape, x.dtype)
     if x.size:
