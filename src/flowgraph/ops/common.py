@@ -89,6 +89,19 @@ def at_least_float32(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def emitted_in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`at_least_float32` for a decomposition with one result. It declines if the first input's dtype is not known."""
+
+    def emit(b: Emitter, *inputs: Any, **attributes: Any) -> Any:
+        if (dtype := inputs[0].dtype) is None:
+            return None
+        wide = [x.astype(np.float32) if x is not None and x.dtype == dtype and is_narrow(dtype) else x for x in inputs]
+        result = function(b, *wide, **attributes)
+        return None if result is None else result.astype(dtype)
+
+    return emit
+
+
 def attributes_become_inputs(name: str, before: int, *moved: str) -> None:
     """Upgrades the versions of an op in which its last inputs were the integer attributes `moved`."""
 

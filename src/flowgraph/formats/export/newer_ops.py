@@ -1,4 +1,7 @@
-"""What later opsets added, said with the ops of earlier ones. An op that ONNX defines by a function needs no rule."""
+"""What later opsets added, said with the ops of earlier ones.
+
+A new op needs no rule if it has a decomposition, or if ONNX defines it by a function.
+"""
 
 from __future__ import annotations
 
@@ -7,30 +10,16 @@ from typing import Any
 import numpy as np
 
 from flowgraph.formats.export.draft import Draft
-from flowgraph.formats.export.own_ops import is_integer, rounds_up
-from flowgraph.formats.export.rules import again, by_definition, rewrites
+from flowgraph.formats.export.own_ops import is_integer
+from flowgraph.formats.export.rules import again, by_decomposition, by_definition, rewrites
 from flowgraph.ir.dtypes import INT32, INT64
 from flowgraph.ir.graph import Node
 from flowgraph.ir.types import OptionalType, SequenceType, TensorType
 
 # It had no epsilon.
 rewrites("MeanVarianceNormalization", before=29)(by_definition)
-
-
-@rewrites("Log1p", before=29)
-def _log1p(b: Draft, node: Node) -> Any:
-    """The second factor makes up for the rounding of 1 + x."""
-    x = node.input(0)
-    rounded = x + 1
-    return np.where((rounded == 1) | (x == np.inf), x, np.log(rounded) * (x / (rounded - 1)))
-
-
-@rewrites("Expm1", before=29)
-def _expm1(b: Draft, node: Node) -> Any:
-    """Near 0, the second factor makes up for the rounding of the power."""
-    x = node.input(0)
-    power = np.exp(x)
-    return np.where(power == 1, x, np.where(abs(x) < 1, (power - 1) * (x / np.log(power)), power - 1))
+# It had no coefficients.
+rewrites("HammingWindow", before=29)(by_decomposition)
 
 
 @rewrites("Gemm", before=29)
@@ -54,21 +43,9 @@ def _narrow_indices(b: Draft, node: Node) -> Any:
     return again(b, node, data, indices.astype(INT64), *rest) if indices.dtype == INT32 else None
 
 
-@rewrites("HammingWindow", before=29)
-def _hamming_window(b: Draft, node: Node) -> Any:
-    alpha, beta, periodic, dtype = (node.attributes[name] for name in ("alpha", "beta", "periodic", "output_datatype"))
-    size = node.input(0).astype(INT64)
-    angles = b.range(size).astype("float64") * (2 * np.pi) / (size - (1 - periodic)).astype("float64")
-    return (alpha - beta * np.cos(angles)).astype(dtype)
-
-
 @rewrites("Mod", before=28)
 def _floored_modulo_of_floats(b: Draft, node: Node) -> Any:
-    x, y = node.wired_inputs()
-    if node.attributes["fmod"] or is_integer(x):
-        return None
-    remainder = np.fmod(x, y)
-    return np.where(rounds_up(remainder, y), remainder + y, remainder)
+    return None if is_integer(node.input(0)) else by_decomposition(b, node)
 
 
 @rewrites("Split", before=18)

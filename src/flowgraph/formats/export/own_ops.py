@@ -19,22 +19,6 @@ def is_integer(x: Value) -> bool:
     return x.dtype is not None and x.dtype.kind in "iu"
 
 
-def rounds_up(remainder: Any, divisor: Value) -> Any:
-    """Whether a quotient that was rounded towards zero, and left this remainder, lies above the true one."""
-    return (remainder != 0) & ((remainder < 0) ^ (divisor < 0))
-
-
-@rewrites("flowgraph.FloorDiv")
-def _floor_divide(b: Draft, node: Node) -> Any:
-    x, y = node.wired_inputs()
-    quotient = b.op("Div", x, y)
-    if is_integer(x):
-        return quotient - rounds_up(x - quotient * y, y).astype(x.dtype)
-    # Flooring the quotient would be off by one where it was rounded up to a whole number, as 1 / 0.1 is.
-    remainder = np.fmod(x, y)
-    return np.where(y == 0, quotient, np.rint((x - remainder) / y) - rounds_up(remainder, y).astype(x.dtype))
-
-
 @rewrites("flowgraph.Unbroadcast")
 def _unbroadcast(b: Draft, node: Node) -> Any:
     x, shape = node.wired_inputs()

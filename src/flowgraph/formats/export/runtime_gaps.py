@@ -10,7 +10,7 @@ import numpy as np
 
 from flowgraph.formats.export.draft import Draft, Inexpressible
 from flowgraph.formats.export.own_ops import is_integer
-from flowgraph.formats.export.rules import again, rewrites
+from flowgraph.formats.export.rules import again, by_decomposition, rewrites
 from flowgraph.ir.dtypes import BOOL, INT32, INT64, name_of
 from flowgraph.ir.graph import Node
 
@@ -89,18 +89,8 @@ def _ellipses_of_one_rank(b: Draft, node: Node) -> Any:
 @rewrites("DepthToSpace SpaceToDepth")
 def _blocks_by_transposing(b: Draft, node: Node) -> Any:
     """For dtypes other than floats, and for the order that SpaceToDepth has only from opset 28 on."""
-    x, block, is_depth_first = node.input(0), node.attributes["blocksize"], node.attributes["mode"] == "DCR"
-    if x.dtype in (np.float32, np.float64) and (is_depth_first or node.kind == "DepthToSpace"):
-        return None
-    n, c, h, w = (b.shape(x)[axis] for axis in range(4))
-    order = (0, 3, 5, 1, 2, 4) if is_depth_first else (0, 1, 3, 5, 2, 4)
-    if node.kind == "SpaceToDepth":
-        h, w = b.op("Div", h, block), b.op("Div", w, block)
-        return x.reshape(n, c, h, block, w, block).transpose(order).reshape(n, c * block**2, h, w)
-    spread = (n, c := b.op("Div", c, block**2), h, block, w, block)
-    return (
-        x.reshape([spread[i] for i in order]).transpose(np.argsort(order).tolist()).reshape(n, c, h * block, w * block)
-    )
+    is_older_order = node.attributes["mode"] == "DCR" or node.kind == "DepthToSpace"
+    return None if is_older_order and node.input(0).dtype in (np.float32, np.float64) else by_decomposition(b, node)
 
 
 @rewrites("ReduceMax ReduceMin")

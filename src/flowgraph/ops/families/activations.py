@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,14 @@ import numpy as np
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.graph import Value
 from flowgraph.ir.op import Call, Emitter, Kernel, Trait
-from flowgraph.ops.common import at_least_float32, choice, in_float64_if_integer, literal_like, single
+from flowgraph.ops.common import (
+    at_least_float32,
+    choice,
+    emitted_in_float32,
+    in_float64_if_integer,
+    literal_like,
+    single,
+)
 from flowgraph.ops.elementwise import elementwise_type, sigmoid
 from flowgraph.ops.registry import decomposition, kernel, upgrade
 
@@ -138,6 +145,36 @@ for _name, _function in _ROWS.items():
     kernel(_name, infer=elementwise_type, traits=_traits)(at_least_float32(_function))
 
 
+def _log1p_by_log(b: Emitter, x: Any) -> Any:
+    """The second factor makes up for the rounding of 1 + x."""
+    rounded = x + 1
+    return np.where((rounded == 1) | (x == np.inf), x, np.log(rounded) * (x / (rounded - 1)))
+
+
+def _expm1_by_exp(b: Emitter, x: Any) -> Any:
+    """Near 0, the second factor makes up for the rounding of the power."""
+    power = np.exp(x)
+    return np.where(power == 1, x, np.where(abs(x) < 1, (power - 1) * (x / np.log(power)), power - 1))
+
+
+def _gelu_by_gate(b: Emitter, x: Any, *, approximate: str) -> Any:
+    if approximate == "tanh":
+        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x / 2 * (1 + b.op("Erf", x / math.sqrt(2))) if approximate == "none" else None
+
+
+def _on_tensors(function: Kernel, b: Emitter, *inputs: Value, **attributes: Any) -> Any:
+    return function(*inputs, **attributes)
+
+
+_DECOMPOSITIONS: dict[str, Kernel] = {"Expm1": _expm1_by_exp, "Gelu": _gelu_by_gate, "Log1p": _log1p_by_log}
+# These kernels use only numpy functions that also work on tensors, so each is its own decomposition.
+for _name in "Celu Elu HardSigmoid HardSwish LeakyRelu Mean Mish Selu Softplus Softsign ThresholdedRelu".split():  # noqa: SIM905
+    _DECOMPOSITIONS[_name] = partial(_on_tensors, _ROWS[_name])
+for _name, _function in _DECOMPOSITIONS.items():
+    decomposition(_name)(emitted_in_float32(_function))
+
+
 @upgrade("Erf", before=13)
 def _erf_of_integers_too(b: Emitter, call: Call) -> Any:
     return in_float64_if_integer(b, "Erf", *call.inputs)
@@ -172,8 +209,3 @@ def is_inf(x: Array, *, detect_negative: int, detect_positive: int) -> Any:
 @kernel("BitShift", infer=elementwise_type, traits=Trait.ELEMENTWISE)
 def bit_shift(x: Array, y: Array, *, direction: str) -> Any:
     return choice("direction", direction, {"LEFT": np.left_shift, "RIGHT": np.right_shift})(x, y)
-
-
-@decomposition("Softsign")
-def _softsign_in_parts(b: Emitter, x: Value) -> Any:
-    return x / (1 + abs(x))

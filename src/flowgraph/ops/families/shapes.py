@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.graph import Node
-from flowgraph.ir.op import Trait
+from flowgraph.ir.graph import Node, Value
+from flowgraph.ir.op import Emitter, Trait
 from flowgraph.ir.types import UNKNOWN, Dimension, TensorType, Type, broadcast, without_shape
 from flowgraph.ops.common import attributes_become_inputs, axes_of, choice, described_shape, integers
-from flowgraph.ops.registry import kernel
+from flowgraph.ops.registry import decomposition, kernel
 
 _VIEW = Trait.VIEW | Trait.MOVES | Trait.SAFE
 
@@ -146,6 +148,18 @@ def space_to_depth(data: Array, *, blocksize: int, mode: str) -> Array:
     order = choice("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
     blocks = data.reshape(batch, channels, rows, blocksize, columns, blocksize).transpose(order)
     return blocks.reshape(batch, channels * blocksize**2, rows, columns)
+
+
+def _rearranged_by(function: Callable[..., Any], b: Emitter, data: Value, *, blocksize: int, mode: str) -> Any:
+    """The kernels use only methods that tensors have too."""
+    if blocksize < 1 or mode not in ("DCR", "CRD") or data.ndim not in (4, None):
+        return None
+    image = data if data.ndim else data.reshape([b.op("Shape", data)[axis] for axis in range(4)])
+    return function(image, blocksize=blocksize, mode=mode)
+
+
+decomposition("DepthToSpace")(partial(_rearranged_by, depth_to_space))
+decomposition("SpaceToDepth")(partial(_rearranged_by, space_to_depth))
 
 
 def _image_shape(data: Array, blocksize: int) -> tuple[int, ...]:

@@ -9,10 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import from_code
+from flowgraph.ir.graph import Value
 from flowgraph.ir.op import Call, Emitter
 from flowgraph.ops.common import axis_of, single, widened
 from flowgraph.ops.families.nn_common import like
-from flowgraph.ops.registry import kernel, upgrade
+from flowgraph.ops.registry import decomposition, kernel, upgrade
 
 
 def _positive(x: Array, what: str) -> int:
@@ -85,6 +86,17 @@ def hann_window(size: Array, **options: int) -> Any:
 @kernel("HammingWindow")
 def hamming_window(size: Array, *, alpha: float, beta: float, **options: int) -> Any:
     return _cosine_sum(size, alpha, -beta, **options)
+
+
+@decomposition("HammingWindow")
+def _hamming_by_cosines(
+    b: Emitter, size: Value, *, alpha: float, beta: float, periodic: int, output_datatype: int
+) -> Any:
+    count = size.astype("int64")
+    spacing = 2 * np.pi / np.maximum(count - (1 - periodic), 1).astype("float64")
+    return (alpha - beta * np.cos(b.op("Range", 0, count, 1).astype("float64") * spacing)).astype(
+        from_code(output_datatype)
+    )
 
 
 @upgrade("HammingWindow", before=29)
