@@ -37,3 +37,13 @@ def test_imports_point_one_way():
                 (path.name, each) for each in imported_packages(path) if each != own and LEVELS[each] >= LEVELS[own]
             ]
     assert upwards == []
+
+
+def test_no_two_classes_have_one_name():
+    homes = {}
+    for path in SOURCE.rglob("*.py"):
+        if not path.is_relative_to(SOURCE / "exec/native"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ClassDef):
+                    homes.setdefault(node.name.lstrip("_"), []).append(str(path.relative_to(SOURCE)))
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

@@ -28,7 +28,7 @@ Switches = dict[Value, list[Value]]
 
 
 @define
-class _Loop:
+class _OpenLoop:
     name: str
     enter: Callable[[Value], Value]
     # The tensors among its first values or, if all are literals, the tensors that it captures.
@@ -165,7 +165,7 @@ class Sugar(Wiring):
         init: Sequence[Operand],
         name: str,
         parallel_iterations: int = 10,
-    ) -> tuple[_Loop, list[Value]]:
+    ) -> tuple[_OpenLoop, list[Value]]:
         """Takes the first trip's shapes to hold on every trip, and starts again if `.shape` has told one that does not.
 
         That ends, since the variables' types only widen from one attempt to the next.
@@ -189,7 +189,7 @@ class Sugar(Wiring):
         name: str,
         parallel_iterations: int,
         types: Sequence[Type],
-    ) -> tuple[_Loop, list[Value]]:
+    ) -> tuple[_OpenLoop, list[Value]]:
         starts = [self._token(each) for each in init]
         if not starts:
             raise BuildError(f"The loop {name!r} has no variables, so it could never end. Give it at least one.")
@@ -206,7 +206,7 @@ class Sugar(Wiring):
 
         given = [start for start, each in zip(starts, init) if isinstance(each, Value) and not each.is_literal]
         captured: list[Value] = []
-        loop = _Loop(name, enter, given or captured, Scope(here.scope, admit, lambda: variables[0].node))
+        loop = _OpenLoop(name, enter, given or captured, Scope(here.scope, admit, lambda: variables[0].node))
         variables = loop.head.variables = self._variables(loop, starts)
         for variable, type_ in zip(variables, types):
             variable.facts = Facts(type_)
@@ -242,14 +242,14 @@ class Sugar(Wiring):
             raise BuildError(f"{name!r} has no axis to run along, since its `xs` is a scalar. Give an array.")
         return xs, xs.static_shape[0] if xs.is_literal else self.op("Gather", self.op("Shape", xs), 0)
 
-    def _variables(self, loop: _Loop, starts: Sequence[Value]) -> list[Value]:
+    def _variables(self, loop: _OpenLoop, starts: Sequence[Value]) -> list[Value]:
         """New variables of a loop, as Merges that await their back edges."""
         entered = [loop.enter(value) for value in starts]
         loop.head.members.update(value.node for value in entered)
         with self._inside(loop.head):
             return [self.merge([value, PENDING], name=f"{loop.name}/Merge") for value in entered]
 
-    def _close(self, loop: _Loop, variables: Sequence[Value], results: Sequence[Operand]) -> list[Value]:
+    def _close(self, loop: _OpenLoop, variables: Sequence[Value], results: Sequence[Operand]) -> list[Value]:
         """Gives variables their back edges, and returns their Exits."""
         with self._inside(loop.trip):
             ends = [self._token(each, value.dtype) for each, value in zip(results, variables)]

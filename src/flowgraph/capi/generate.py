@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from . import table
-from .table import TYPES, Function, Parameter
+from .table import TYPES, CParameter, Function
 
 _CONVENTIONS = """\
 The C API of flowgraph. This file is generated from flowgraph/capi/table.py.
@@ -110,7 +110,7 @@ def _declared(c_type: str, name: str) -> str:
     return f"{c_type}{name}" if c_type.endswith("*") else f"{c_type} {name}"
 
 
-def _c_parameter(parameter: Parameter) -> str:
+def _c_parameter(parameter: CParameter) -> str:
     c_type = TYPES[parameter.type].c
     if parameter.is_output:
         c_type = _declared(c_type, "*")
@@ -124,7 +124,7 @@ def _c_prototype(function: Function) -> str:
     return _declared(TYPES[function.returns].c, f"fg_{function.name}({parameters})")
 
 
-def _pascal_parameter(parameter: Parameter) -> str:
+def _pascal_parameter(parameter: CParameter) -> str:
     spelling = TYPES[parameter.type].pascal
     if parameter.length:
         return f"{parameter.name}: {'Pointer' if parameter.type == 'byte' else f'P{spelling}'}"
@@ -146,14 +146,14 @@ def _entry(slot: int, function: Function) -> str:
     parameters = function.parameters
     names, lengths = [each.name for each in parameters], {each.length for each in parameters}
 
-    def row(each: Parameter) -> str:
+    def row(each: CParameter) -> str:
         role = "OUTPUT" if each.is_output else "LENGTH" if each.name in lengths else "INPUT"
         length = names.index(each.length) if each.length else -1
         return _braced([f'"{each.name}"', f"TYPE_{each.type.upper()}", int(each.optional), length, role])
 
     return textwrap.dedent(f"""\
         {_c_prototype(function)} {{
-            static const Parameter parameters[] = {_braced(map(row, parameters))};
+            static const CParameter parameters[] = {_braced(map(row, parameters))};
             const void *arguments[] = {_braced(f"&{name}" for name in names)};
             return forward(&(Call){{"fg_{function.name}", call_python, {slot}, {len(names)}, parameters, arguments}});
         }}

@@ -15,14 +15,14 @@ from flowgraph.exec.session import Session
 from flowgraph.ir.errors import LimitError
 
 
-class _Options(ctypes.Structure):
+class _RunOptions(ctypes.Structure):
     _fields_ = tuple((name, getattr(ctypes, f"c_{type_}")) for name, type_, _ in OPTIONS)
 
 
 class _CancelFlag(threading.Event):
     """The flag that `fg_cancel` sets. Engines only poll it, so it needs none of an Event's own state."""
 
-    def __init__(self, options: _Options) -> None:
+    def __init__(self, options: _RunOptions) -> None:
         self.options = options
 
     def is_set(self) -> bool:
@@ -41,11 +41,11 @@ def run(session: Session, names: list[str], fed: list[Datum], fetches: list[str]
         feeds[name] = value.data
     if options is None:
         return results_of(session.graph, fetches, session.run(fetches, feeds))
-    return results_of(session.graph, fetches, _run_within(_Options.from_address(options), session, fetches, feeds))
+    return results_of(session.graph, fetches, _run_within(_RunOptions.from_address(options), session, fetches, feeds))
 
 
-def _run_within(options: _Options, session: Session, fetches: list[str], feeds: dict[str, Any]) -> Any:
-    if options.size < ctypes.sizeof(_Options):
+def _run_within(options: _RunOptions, session: Session, fetches: list[str], feeds: dict[str, Any]) -> Any:
+    if options.size < ctypes.sizeof(_RunOptions):
         raise Refusal(f"The `size` of the options is {options.size}. Set it to sizeof(fg_run_options).")
     if options.cancelled:
         raise Refusal("The run was cancelled before it began.", Code.CANCELLED)

@@ -79,7 +79,7 @@ OPTIONS = (
 )
 
 
-class Parameter(NamedTuple):
+class CParameter(NamedTuple):
     name: str
     type: str
     # Whether it, or each element if it is an array, may be NULL or 0.
@@ -99,9 +99,9 @@ class Function(NamedTuple):
     returns: str = "int32"
 
     @property
-    def parameters(self) -> list[Parameter]:
+    def parameters(self) -> list[CParameter]:
         return [
-            Parameter(name, type_, bool(optional), length, bool(is_output))
+            CParameter(name, type_, bool(optional), length, bool(is_output))
             for is_output, side in enumerate(self.signature.split("->"))
             for name, type_, optional, length in re.findall(r"(\w+): (\w+)(\??)(?:\[(\w+)\])?", side)
         ]

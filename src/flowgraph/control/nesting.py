@@ -46,7 +46,7 @@ class Task:
     # How many of the tasks that it follows have not been placed yet.
     waiting: int = 0
     followers: list[Task] = field(factory=list)
-    region: _Region | None = None
+    region: _Section | None = None
 
 
 class _Route(NamedTuple):
@@ -58,13 +58,13 @@ class _Route(NamedTuple):
 
 
 @define(eq=False)
-class _Region:
+class _Section:
     """The head, the body, or one arm of the branches on `test`. An arm is opened again whenever it has a task ready."""
 
-    parent: _Region | None = None
+    parent: _Section | None = None
     test: Slot = None
     ready: deque[Task] = field(factory=deque)
-    arms: dict[Slot, tuple[_Region, _Region]] = field(factory=dict)
+    arms: dict[Slot, tuple[_Section, _Section]] = field(factory=dict)
     # The tests behind which some task is ready.
     pending: dict[Slot, None] = field(factory=dict)
 
@@ -134,7 +134,7 @@ class Nester:
         """
         self._readers.update((*head_reads, *body_reads))
         in_head = {task for slot in head_reads for task in self._writers.get(slot, ())}
-        head, body = _Region(), _Region()
+        head, body = _Section(), _Section()
         regions = {(ALWAYS, False): head, (continues, True): body}
         for task in reversed(self._tasks):
             if not self._lies_within(task.condition, continues) or not in_head.isdisjoint(task.followers):
@@ -145,7 +145,7 @@ class Nester:
                 self._release(task)
         return self._whole(head, head_reads), self._whole(body, body_reads)
 
-    def _whole(self, region: _Region, results: Sequence[Slot]) -> Block:
+    def _whole(self, region: _Section, results: Sequence[Slot]) -> Block:
         block = self._block = Block()
         self._fill(region)
         block.results = [self.slots.get(slot) for slot in results]
@@ -172,11 +172,11 @@ class Nester:
             condition = self._routes[condition].parent
         return condition == outer != ALWAYS
 
-    def _region(self, condition: Condition, in_body: bool, regions: dict[tuple[Condition, bool], _Region]) -> _Region:
+    def _region(self, condition: Condition, in_body: bool, regions: dict[tuple[Condition, bool], _Section]) -> _Section:
         if (condition, in_body) not in regions:
             route = self._routes[condition]
             parent, test = self._region(route.parent, in_body, regions), route.tests[-1]
-            arms = parent.arms.setdefault(test, (_Region(parent, test), _Region(parent, test)))
+            arms = parent.arms.setdefault(test, (_Section(parent, test), _Section(parent, test)))
             regions[condition, in_body] = arms[route.side]
         return regions[condition, in_body]
 
@@ -188,7 +188,7 @@ class Nester:
             region.parent.pending[region.test] = None
             region = region.parent
 
-    def _fill(self, region: _Region) -> None:
+    def _fill(self, region: _Section) -> None:
         while region.ready or region.pending:
             if not region.ready:
                 test = next(iter(region.pending))
@@ -209,7 +209,7 @@ class Nester:
         self._replaced.setdefault(slot, self.slots.get(slot))
         self.slots[slot] = var
 
-    def _arm(self, region: _Region) -> tuple[Block, dict[Slot, Var | None]]:
+    def _arm(self, region: _Section) -> tuple[Block, dict[Slot, Var | None]]:
         """The steps of one side of a branch, and what it leaves in the slots."""
         outer_block, outer_replaced = self._block, self._replaced
         block, replaced = self._block, self._replaced = Block(), dict[Slot, Var | None]()
@@ -221,7 +221,7 @@ class Nester:
         self.slots.update(replaced)
         return block, written
 
-    def _branch(self, slot: Slot, if_false: _Region, if_true: _Region) -> None:
+    def _branch(self, slot: Slot, if_false: _Section, if_true: _Section) -> None:
         test = self.slots.get(slot) or FALSE
         arms = [self._arm(if_true), self._arm(if_false)]
         if test.constant is not None and test.constant.ndim == 0:

@@ -48,7 +48,7 @@ def recover(checked: Checked, feeds: Sequence[Value], fetches: Sequence[Value]) 
     if checked.liveness is None:
         raise Unstructured(checked.unanalysed)
     inputs = [Var(value.name, value.type, None, value) for value in feeds]
-    root = _Iteration(checked.liveness, checked.logic, 0)
+    root = _FrameTasks(checked.liveness, checked.logic, 0)
     root.nester.slots.update(zip(feeds, inputs))
     try:
         root.add_tasks()
@@ -79,7 +79,7 @@ class _Carried(NamedTuple):
         return Var(self.name, self.type, None, self.slot if isinstance(self.slot, Value) else None)
 
 
-class _Iteration:
+class _FrameTasks:
     """The tasks of one iteration of a frame. A value is its own slot, and so is a node, for control edges.
 
     `("sent", node)` is the slot of what an Enter, Exit or NextIteration sends, and `("next", channel)` that of the
@@ -198,7 +198,7 @@ class _Iteration:
         writes = [*(node.outputs[0] for node in exits), *(atom_slot(self.atom_of["exited", node]) for node in watched)]
 
         def emit_loop(given: Vars) -> Sequence[Var | None]:
-            child = _Iteration(inner, self.logic, self.nester.depth + 1)
+            child = _FrameTasks(inner, self.logic, self.nester.depth + 1)
             flags = [atom_slot(child.atom_of["entered", enter]) for enter in entered]
             child.nester.slots.update(zip([*(enter.outputs[0] for enter in frame.enters), *flags], given))
             loop, results = child.loop(exits, watched)

@@ -58,7 +58,7 @@ class Apply:
 
 @define(eq=False)
 class Require:
-    """If `test` is false, the graph's tokens have gone astray at `node`, and the scheduler can tell how."""
+    """If `test` is false, a token at `node` is dead or doubled, and the scheduler can tell why."""
 
     test: Var
     node: Node

@@ -1,4 +1,4 @@
-"""The errors of runs whose tokens went astray, each traced back to its cause."""
+"""The errors of runs in which a token is dead or doubled, each traced back to its cause."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from flowgraph.control.structured import Loop, Program, walk
 from flowgraph.exec import scheduler
 from flowgraph.exec.kernels import Kernels
 from flowgraph.exec.limits import Limits, not_native
-from flowgraph.exec.python import Astray, PythonEngine
+from flowgraph.exec.python import PythonEngine, RequireFailed
 from flowgraph.exec.tiers import Tiers
 from flowgraph.exec.tokens import Netlist
 from flowgraph.exec.values import feed_token, results
@@ -78,7 +78,7 @@ class Plan:
                     return results(self.python.run(self.tokens(data), limits))
             if self.strict:
                 raise not_native(self.fallback)
-        except Astray:
+        except RequireFailed:
             pass  # Only the scheduler knows why a token is dead or doubled, so it runs again to tell.
         with np.errstate(all="ignore"):
             return results(self.start(self.tokens(data), limits).results())

@@ -20,7 +20,7 @@ from flowgraph.ir.trace import Path
 _serial = itertools.count(1)
 
 
-class Astray(Exception):
+class RequireFailed(Exception):
     """A `Require` failed: a fetch is dead, a Merge has two live inputs, or an Exit is live twice."""
 
 
@@ -62,14 +62,14 @@ class PythonEngine:
         # Registered so that tracebacks and pdb show the lines.
         linecache.cache[self._file] = (len(self.source), None, self.source.splitlines(keepends=True), self._file)
         weakref.finalize(self, linecache.cache.pop, self._file, None)
-        namespace: dict[str, Any] = self._generated.namespace | {"Astray": Astray}
+        namespace: dict[str, Any] = self._generated.namespace | {"RequireFailed": RequireFailed}
         exec(compile(self.source, self._file, "exec"), namespace)
         self._function = namespace["run"]
 
     def run(self, tokens: Sequence[Any], limits: Limits, poller: Poller | None = None) -> Sequence[Any]:
         try:
             values: Sequence[Any] = self._function(poller or Poller(limits), *tokens)
-        except Astray:
+        except RequireFailed:
             raise
         except Exception as error:
             if (failure := self._failure(error, error.__traceback__)) is None:

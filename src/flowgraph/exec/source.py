@@ -47,7 +47,7 @@ def captured_by(loop: Loop) -> list[Var]:
     return free_variables(evolve(loop, initial=[]))
 
 
-class Site(NamedTuple):
+class _Line(NamedTuple):
     """What a line does: its node, the names of its inputs, and the loops around it with their counters."""
 
     # None where a loop may be handed over.
@@ -61,10 +61,10 @@ class Source:
         self._kernels = kernels
         self.namespace: dict[str, Any] = {}
         self._names: dict[Var, str] = {}
-        self._taken = {"run", "poll", "done", "Astray", "__debug__", *keyword.kwlist}
+        self._taken = {"run", "poll", "done", "RequireFailed", "__debug__", *keyword.kwlist}
         self._suffixes: dict[str, int] = {}
-        self._functions: list[list[tuple[str, Site | None]]] = []
-        self._lines: list[tuple[str, Site | None]] = []
+        self._functions: list[list[tuple[str, _Line | None]]] = []
+        self._lines: list[tuple[str, _Line | None]] = []
         self._loops: tuple[tuple[str, str], ...] = ()
         self._function("run", program.inputs, program.block)
         lines = [line for function in self._functions for line in (*function, ("", None))]
@@ -100,7 +100,7 @@ class Source:
     def _tuple(self, variables: Sequence[Var | None]) -> str:
         return f"({self._list(variables)}{',' * (len(variables) == 1)})"
 
-    def _line(self, depth: int, text: str, site: Site | None = None) -> None:
+    def _line(self, depth: int, text: str, site: _Line | None = None) -> None:
         self._lines.append(("    " * depth + text, site))
 
     def _assign(self, depth: int, targets: Sequence[Var], sources: Sequence[Var | None]) -> None:
@@ -136,7 +136,7 @@ class Source:
         if isinstance(step, Apply):
             self._apply(depth, step)
         elif isinstance(step, Require):
-            self._line(depth, f"if not {self._name(step.test)}: raise Astray  # at {step.node.name!a}")
+            self._line(depth, f"if not {self._name(step.test)}: raise RequireFailed  # at {step.node.name!a}")
         elif depth >= _MOST_NESTED:
             name, parameters = self._fresh("nested"), free_variables(step)
             self._line(
@@ -169,7 +169,7 @@ class Source:
         else:
             call = template.format(*inputs)
         target = f"{self._list(step.outputs)} = " if step.outputs else ""
-        self._line(depth, f"{target}{call}  # {step.culprit.name[:80]!a}", Site(step.culprit, inputs, self._loops))
+        self._line(depth, f"{target}{call}  # {step.culprit.name[:80]!a}", _Line(step.culprit, inputs, self._loops))
 
     def _loop(self, depth: int, loop: Loop) -> None:
         trip, alarm, record = self._fresh("trip"), self._fresh("alarm"), self._global("loop", loop)
@@ -179,7 +179,7 @@ class Source:
         self._line(depth, f"while True:  # frame {loop.frame[:80]!a}")
         self._line(inside, f"if {trip} >= {alarm}:")
         state = self._tuple([*loop.carried, *captured_by(loop)])
-        self._line(inside + 1, f"{alarm}, done = poll({record}, {trip}, {state})", Site(None, [], outer))
+        self._line(inside + 1, f"{alarm}, done = poll({record}, {trip}, {state})", _Line(None, [], outer))
         self._line(inside + 1, "if done is not None:")
         self._line(inside + 2, f"{self._tuple(loop.outputs)} = done")
         self._line(inside + 2, "break")

@@ -80,7 +80,7 @@ class _Version:
         self.unit, self.refusal = None, reason
 
 
-class _Region:
+class _Candidate:
     def __init__(self, program: Program, tiers: Tiers, is_loop: bool) -> None:
         self.program, self.is_loop, self.is_eager = program, is_loop, tiers.is_eager
         self.kernels, self.is_strict = tiers.python.kernels, tiers.is_strict
@@ -202,8 +202,8 @@ class Tiers:
         self.python, self.is_eager, self.is_strict = python, is_eager, is_strict
         # The code of the whole program that ran last, if it needs no more timing and takes feeds as they come.
         self._ready: Unit | None = None
-        self.loops: dict[Loop, _Region] = {}
-        self._whole = _Region(program, self, is_loop=False)
+        self.loops: dict[Loop, _Candidate] = {}
+        self._whole = _Candidate(program, self, is_loop=False)
         self._compile_seconds = 0.0
 
     def run_ready(self, data: Sequence[Any], limits: Limits) -> list[Any] | None:
@@ -248,7 +248,7 @@ class Tiers:
                 return values
         return results(poller.run_native(version, unit, tokens, 0)[0])
 
-    def ripened(self, region: _Region, version: _Version, tokens: Sequence[Any]) -> _Version:
+    def ripened(self, region: _Candidate, version: _Version, tokens: Sequence[Any]) -> _Version:
         """Compiles a version if its time has come."""
         if version.unit or version.refusal:
             return version
@@ -259,12 +259,12 @@ class Tiers:
             self._compile_seconds += thread_time() - start
         return version
 
-    def region(self, loop: Loop) -> _Region:
+    def region(self, loop: Loop) -> _Candidate:
         """A loop as a program that takes its state."""
         if loop not in self.loops:
             initial = [Var(var.name, var.type) for var in loop.carried]
             block = Block([evolve(loop, initial=list(initial))], list(loop.outputs))
-            self.loops.setdefault(loop, _Region(Program([*initial, *captured_by(loop)], block), self, is_loop=True))
+            self.loops.setdefault(loop, _Candidate(Program([*initial, *captured_by(loop)], block), self, is_loop=True))
         return self.loops[loop]
 
     def explain(self) -> list[str]:
@@ -309,7 +309,9 @@ class _Watcher(Poller):
         self._looks[loop] = (trip, thread_time() - self.paused, due)
         return min(alarm, due), None
 
-    def _hand_over(self, region: _Region, version: _Version, state: Sequence[Any], trip: int) -> Sequence[Any] | None:
+    def _hand_over(
+        self, region: _Candidate, version: _Version, state: Sequence[Any], trip: int
+    ) -> Sequence[Any] | None:
         if (unit := version.unit) is None:
             region.first_look = 0 if region.is_eager else _FIRST_LOOK
             return None

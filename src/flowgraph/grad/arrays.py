@@ -8,34 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.grad.site import Rule, Site
+from flowgraph.grad.site import InputSite, Rule
 from flowgraph.ir.dtypes import INT64
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import fixed_shape
 
 
-def _kept(s: Site, reduced: Value) -> Any:
+def _kept(s: InputSite, reduced: Value) -> Any:
     """A reduction's result with its axes put back, so that it broadcasts against the input."""
     return reduced if s["keepdims"] or s.input(1) is None else s.op("Unsqueeze", reduced, s.input(1))
 
 
-def _reduced(s: Site, kind: str, value: Any) -> Any:
+def _reduced(s: InputSite, kind: str, value: Any) -> Any:
     return s.op(kind, value, s.input(1), keepdims=1, noop_with_empty_axes=s["noop_with_empty_axes"])
 
 
-def _mean(s: Site) -> Any:
+def _mean(s: InputSite) -> Any:
     # In float16, a size above 65,504 would be infinite.
     kept, whole = (s.replay.size(var).astype("float64") for var in (s.step.outputs[0], s.var()))
     return s.op("Expand", _kept(s, s.g) * (kept / whole).astype(s.x.dtype), s.shape())
 
 
-def _reduced_extreme(s: Site) -> Any:
+def _reduced_extreme(s: InputSite) -> Any:
     hits = (s.x == _kept(s, s.y)).astype(s.x.dtype)
     return _kept(s, s.g) * hits / np.maximum(_reduced(s, "ReduceSum", hits), 1)
 
 
-def _product(s: Site) -> Any:
+def _product(s: InputSite) -> Any:
     """The product of the other elements, without dividing by a zero."""
     is_zero = s.x == 0
     nonzero, zeros = np.where(is_zero, 1, s.x), is_zero.astype(s.x.dtype)
@@ -60,7 +60,7 @@ _REDUCTIONS: dict[str, Rule] = {
 }
 
 
-def _matmul(s: Site) -> Any:
+def _matmul(s: InputSite) -> Any:
     a, b, g, ranks = s.input(0), s.input(1), s.g, (s.rank(0), s.rank(1))
     if ranks == (1, 1):
         return g * s.input(1 - s.index)
@@ -79,7 +79,7 @@ def _matmul(s: Site) -> Any:
     return s.op("flowgraph.Unbroadcast", share, np.shape(b if s.index else a)).reshape(s.shape())
 
 
-def _gemm(s: Site) -> Any:
+def _gemm(s: InputSite) -> Any:
     if s.index == 2:
         return s.op("flowgraph.Unbroadcast", s.g * s["beta"], s.shape())
     flip_a, flip_b = s["transA"], s["transB"]
@@ -91,7 +91,7 @@ def _gemm(s: Site) -> Any:
     return s.op("Gemm", left, right, alpha=s["alpha"], transA=flip_left, transB=flip_right)
 
 
-def _einsum(s: Site) -> Any:
+def _einsum(s: InputSite) -> Any:
     given, arrow, result = s["equation"].replace(" ", "").partition("->")
     terms = given.split(",")
     if not arrow:
@@ -109,7 +109,7 @@ def _einsum(s: Site) -> Any:
     return s.op("flowgraph.Unbroadcast", share, s.shape())
 
 
-def _gather(s: Site) -> Any:
+def _gather(s: InputSite) -> Any:
     indices, shape = s.var(1).constant, fixed_shape(s.var().type)
     if indices is not None and shape is not None and indices.shape == (size := shape[s["axis"]],):
         inverse = np.argsort(indices % max(size, 1))
@@ -118,29 +118,29 @@ def _gather(s: Site) -> Any:
     return s.op("flowgraph.ScatterAdd", s.shape(), s.input(1), s.g, axis=s["axis"])
 
 
-def _offsets(s: Site) -> list[Any]:
+def _offsets(s: InputSite) -> list[Any]:
     """Where each input of a Concat starts, and where the last one ends."""
     sizes = [s.op("Gather", s.shape(index), [s["axis"]]) for index in range(len(s.step.inputs))]
     return [[0], *accumulate(sizes)]
 
 
-def _concat(s: Site) -> Any:
+def _concat(s: InputSite) -> Any:
     start, end = s.once(_offsets)[s.index : s.index + 2]
     return s.op("Slice", s.g, start, end, [s["axis"]])
 
 
-def _numbered(s: Site) -> Any:
+def _numbered(s: InputSite) -> Any:
     """The input's elements numbered from 1."""
     return s.op("Range", 1, s.replay.size(s.var()) + 1, 1).reshape(s.shape())
 
 
-def _back_from(s: Site, origins: Value) -> Any:
+def _back_from(s: InputSite, origins: Value) -> Any:
     """Adds each element of the gradient to the element of the input with that number. Number 0 is none."""
     total = s.op("flowgraph.ScatterAdd", (s.replay.size(s.var()) + 1).reshape(1), origins, s.g)
     return total[1:].reshape(s.shape())
 
 
-def _moved(s: Site) -> Any:
+def _moved(s: InputSite) -> Any:
     """For any op that only moves elements: run it on their numbers, to see where each one went."""
     node, inputs = s.step.node, []
     for index, var in enumerate(s.step.inputs):
@@ -153,7 +153,7 @@ def _moved(s: Site) -> Any:
     return _back_from(s, s.replay.b.apply(node.op, inputs, node.attributes, 1)[0])
 
 
-def _slice(s: Site) -> Any:
+def _slice(s: InputSite) -> Any:
     """With unit steps, the gradient only needs zeros around it, which is far faster than moving each element."""
     if s.input(4) is not None and ((steps := s.var(4).constant) is None or (steps != 1).any()):
         return _moved(s)
@@ -164,11 +164,11 @@ def _slice(s: Site) -> Any:
     return s.op("Pad", s.g, np.concatenate([before, sizes - before - taken]), None, axes)
 
 
-def _pad(s: Site) -> Any:
+def _pad(s: InputSite) -> Any:
     return s.op("Pad", s.g, -s.input(1), None, s.input(3)) if s["mode"] == "constant" and s.index == 0 else _moved(s)
 
 
-def _scattered(s: Site) -> Any:
+def _scattered(s: InputSite) -> Any:
     if s["reduction"] == "none":
         return _moved(s)
     if s["reduction"] != "add":
@@ -179,16 +179,16 @@ def _scattered(s: Site) -> Any:
     return s.op("GatherND", s.g, s.input(1)) if is_nd else s.op("GatherElements", s.g, s.input(1), axis=s["axis"])
 
 
-def _top_k(s: Site) -> Any:
+def _top_k(s: InputSite) -> Any:
     return _back_from(s, s.op("GatherElements", _numbered(s), s.replay.value(s.step.outputs[1]), axis=s["axis"]))
 
 
-def _range(s: Site) -> Any:
+def _range(s: InputSite) -> Any:
     steps = s.op("Range", 0, s.replay.size(s.step.outputs[0]), 1).astype(s.x.dtype)
     return None if s.index == 1 else (s.g * steps if s.index else s.g).sum()
 
 
-def _reshaped(s: Site) -> Any:
+def _reshaped(s: InputSite) -> Any:
     return s.g.reshape(s.shape())
 
 

@@ -13,7 +13,7 @@ from flowgraph.control.structured import Apply, Block, Branch, Loop, Step, Var, 
 from flowgraph.grad import arrays, elementwise, lists
 from flowgraph.grad.region import TAP, Region
 from flowgraph.grad.replay import Replay
-from flowgraph.grad.site import Site
+from flowgraph.grad.site import InputSite
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.op import Trait
@@ -84,7 +84,7 @@ class Backward:
         return empty_list(self.b, TensorType(type_.dtype, type_.shape and type_.shape[1:]))
 
     def _apply(self, step: Apply, grads: list[Value | None], gradients: Gradients) -> None:
-        node, site = step.node, Site(self.replay, step, 0, grads)
+        node, site = step.node, InputSite(self.replay, step, 0, grads)
         if node.op is TAP:
             self._tapped[step.outputs[0]] = site.g
             self.add(gradients, step.inputs, grads)
@@ -97,7 +97,7 @@ class Backward:
         else:
             self.add(gradients, step.inputs, self._shares(site))
 
-    def _users_shares(self, site: Site, derivative: Callable[..., Any]) -> list[Value | None]:
+    def _users_shares(self, site: InputSite, derivative: Callable[..., Any]) -> list[Value | None]:
         step, whose = site.step, f"The derivative of {site.step.node}"
         inputs = [site.input(index) for index in range(len(step.inputs))]
         outputs = [self.replay.value(var) for var in step.outputs]
@@ -112,7 +112,7 @@ class Backward:
                 raise BuildError(f"{whose} returns {share!r:.80} for {x!r}. Return a tensor of that dtype, or None.")
         return list(shares)
 
-    def _shares(self, site: Site) -> list[Value | None]:
+    def _shares(self, site: InputSite) -> list[Value | None]:
         step = site.step
         try:
             if step.node.kind not in RULES:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from flowgraph.control.structured import Var
-from flowgraph.grad.site import Rule, Site
+from flowgraph.grad.site import InputSite, Rule
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import fixed_shape
 
 
-def _step(s: Site, test: Any, if_true: Any, if_false: Any = 0) -> Any:
+def _step(s: InputSite, test: Any, if_true: Any, if_false: Any = 0) -> Any:
     """Chooses between two slopes, which may both be numbers."""
     one, other = (
         each if isinstance(each, Value) else s.replay.b.literal(each, s.x.dtype) for each in (if_true, if_false)
@@ -21,7 +21,7 @@ def _step(s: Site, test: Any, if_true: Any, if_false: Any = 0) -> Any:
     return np.where(test, one, other)
 
 
-def _power(s: Site) -> Any:
+def _power(s: InputSite) -> Any:
     base, exponent = s.input(0), s.op("CastLike", s.input(1), s.y) if s.input(1).dtype != s.y.dtype else s.input(1)
     if s.index == 0:
         # The guards keep 0 * inf out of the derivatives of x ** 0 and 0 ** y.
@@ -29,27 +29,27 @@ def _power(s: Site) -> Any:
     return (s.g * s.y * np.log(np.where(base == 0, 1, base))).astype(s.x.dtype)
 
 
-def _angle(s: Site) -> Any:
+def _angle(s: InputSite) -> Any:
     """It divides by the radius twice, since the square may overflow."""
     radius = np.hypot(s.input(0), s.input(1))
     return s.g * ((-s.input(0) if s.index else s.input(1)) / radius / radius)
 
 
-def _hits(s: Site, index: int) -> Any:
+def _hits(s: InputSite, index: int) -> Any:
     return (s.input(index) == s.y).astype(s.y.dtype)
 
 
-def _share_of_a_tie(s: Site) -> Any:
+def _share_of_a_tie(s: InputSite) -> Any:
     first, *others = (_hits(s, index) for index in range(len(s.step.inputs)))
     return s.g / np.maximum(sum(others, first), 1)
 
 
-def _extreme(s: Site) -> Any:
+def _extreme(s: InputSite) -> Any:
     """Inputs that tie share the gradient."""
     return s.once(_share_of_a_tie) * _hits(s, s.index)
 
 
-def _clip(s: Site) -> Any:
+def _clip(s: InputSite) -> Any:
     x, low, high = map(s.input, range(3))
     raised = x if low is None else np.maximum(x, low)
     above = s.replay.b.literal(False) if high is None else raised > high
@@ -57,7 +57,7 @@ def _clip(s: Site) -> Any:
     return np.where([~(below | above), below, above][s.index], s.g, 0)
 
 
-def _gelu(s: Site) -> Any:
+def _gelu(s: InputSite) -> Any:
     x = s.x
     if s["approximate"] == "tanh":
         scale = math.sqrt(2 / math.pi)
@@ -66,17 +66,17 @@ def _gelu(s: Site) -> Any:
     return s.g * (0.5 * (1 + s.op("Erf", x * math.sqrt(0.5))) + x * np.exp(x * x * -0.5) / math.sqrt(2 * math.pi))
 
 
-def _mish(s: Site) -> Any:
+def _mish(s: InputSite) -> Any:
     t = np.tanh(s.op("Softplus", s.x))
     return s.g * (t + s.x * (1 - t * t) * s.op("Sigmoid", s.x))
 
 
-def _swish(s: Site) -> Any:
+def _swish(s: InputSite) -> Any:
     gate = s.op("Sigmoid", s.x * s["alpha"])
     return s.g * (gate + s["alpha"] * s.y * (1 - gate))
 
 
-def _quotient(s: Site) -> Any:
+def _quotient(s: InputSite) -> Any:
     return np.rint((s.input(0) - s.y) / s.input(1))
 
 
@@ -148,13 +148,13 @@ _UNARY: dict[str, Rule] = {
 }
 
 
-def _arrays(s: Site) -> set[Var]:
+def _arrays(s: InputSite) -> set[Var]:
     """The inputs that may be more than scalars."""
     return {var for var in s.step.inputs if var is not None and fixed_shape(var.type) != ()}
 
 
 def _summed_down(rule: Rule) -> Rule:
-    def summed(s: Site) -> Any:
+    def summed(s: InputSite) -> Any:
         share, shape = rule(s), fixed_shape(s.var().type)
         is_only_array = s.step.node.kind != "Expand" and s.once(_arrays) <= {s.var()}
         if is_only_array or (shape is not None and shape == fixed_shape(s.step.outputs[0].type)):

@@ -6,32 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.grad.site import Rule, Site
+from flowgraph.grad.site import InputSite, Rule
 from flowgraph.ir.graph import Value
 
 
-def _item(s: Site, position: Value) -> Any:
+def _item(s: InputSite, position: Value) -> Any:
     return s.op("flowgraph.ListGetOr", s.g, position, s.replay.zeros(s.var()))
 
 
-def _list_set(s: Site) -> Any:
+def _list_set(s: InputSite) -> Any:
     if s.index:
         return _item(s, s.input(1))
     # What was overwritten has no effect. If it was unset, nothing reads its gradient anyway.
     return s.g if s["once"] else s.op("flowgraph.ListSet", s.g, s.input(1), s.replay.zeros(s.var(2)), grow=1)
 
 
-def _dense_shape(s: Site, items: Value, rows: Value) -> Any:
+def _dense_shape(s: InputSite, items: Value, rows: Value) -> Any:
     """The shape of a list if it were stacked, given a stack of some of its elements."""
     return np.concatenate([s.op("flowgraph.ListLength", items).reshape(1), s.op("Shape", rows, start=1)])
 
 
-def _list_gather(s: Site) -> Any:
+def _list_gather(s: InputSite) -> Any:
     dense = s.op("flowgraph.ScatterAdd", _dense_shape(s, s.x, s.g), s.input(1), s.g)
     return s.op("flowgraph.ListFromTensor", dense)
 
 
-def _list_scatter(s: Site) -> Any:
+def _list_scatter(s: InputSite) -> Any:
     indices, rows = s.input(1), s.input(2)
     if s.index == 0:
         return s.g if s["once"] else s.op("flowgraph.ListScatter", s.g, indices, np.zeros_like(rows), grow=1)
@@ -45,7 +45,7 @@ def _list_scatter(s: Site) -> Any:
     return (s.op("Gather", dense, indices).T * (s.op("Gather", last, indices) == order).astype(rows.dtype)).T
 
 
-def _list_split(s: Site) -> Any:
+def _list_split(s: InputSite) -> Any:
     blank = s.op("flowgraph.ListSplit", s.replay.zeros(s.var()), s.input(1))
     pieces = s.op("flowgraph.ListSum", blank, s.op("flowgraph.ListResize", s.g, s.op("Size", s.input(1))))
     return s.op("flowgraph.ListConcat", pieces)[0]

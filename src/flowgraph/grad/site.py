@@ -14,7 +14,7 @@ from flowgraph.ir.types import TensorType
 
 
 @frozen(eq=False)
-class Site:
+class InputSite:
     """One input of one step, whose share of the gradient is wanted."""
 
     replay: Replay
@@ -71,4 +71,4 @@ class Site:
         return self.grad(0)
 
 
-Rule = Callable[[Site], Any]
+Rule = Callable[[InputSite], Any]

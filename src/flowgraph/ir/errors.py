@@ -26,7 +26,7 @@ class FeedError(Error):
 
 
 class RunError(Error):
-    """A kernel failed, or the tokens of a run went astray."""
+    """A kernel failed, or a token that a run needs is dead or doubled."""
 
 
 class LimitError(RunError):

@@ -19,12 +19,12 @@ from flowgraph.ir.op import Call, Kernel
 from flowgraph.ir.syntax import emitter
 from flowgraph.ir.types import UNKNOWN, TensorType, Type, is_known
 
-# A decomposition is not shown larger constants, so that all the layers of a model can share one sketch.
+# A decomposition is not shown larger constants, so that all the layers of a model can share one scratch graph.
 _MOST_SHOWN = 64
 
 
 @frozen(eq=False)
-class Sketch:
+class Scratch:
     """Nodes in a graph of their own. Each reads the inputs, constants and the outputs of those before it."""
 
     inputs: list[Value | None]
@@ -32,7 +32,7 @@ class Sketch:
     outputs: list[Value]
 
 
-def sketch(function: Callable[..., Any], operands: Sequence[Facts | None]) -> Sketch | None:
+def scratch(function: Callable[..., Any], operands: Sequence[Facts | None]) -> Scratch | None:
     """What `function(b, *inputs)` emits for inputs of which so much is known, or None if it returns None."""
     graph = Graph()
     b = emitter(graph)
@@ -53,7 +53,7 @@ def sketch(function: Callable[..., Any], operands: Sequence[Facts | None]) -> Sk
     needed = needed_nodes([*outputs, *effects], [*constants, *(value for value in inputs if value is not None)])
     if unfit := [node for node in needed if node.op.prepare is None]:
         raise BuildError(f"its decomposition has {unfit[0]}, which has no kernel. Use ops on tensors, and no loops.")
-    return Sketch(inputs, needed, outputs)
+    return Scratch(inputs, needed, outputs)
 
 
 @frozen
@@ -65,8 +65,8 @@ class _Question:
     operands: Sequence[Facts | None] = field(eq=False)
 
 
-def decomposed(node: Node, operands: Sequence[Facts | None]) -> Sketch | None:
-    """A node's decomposition for such inputs. Other nodes may get the same sketch, so it must not be changed."""
+def decomposed(node: Node, operands: Sequence[Facts | None]) -> Scratch | None:
+    """A node's decomposition for such inputs. Other nodes may get the same graph, so it must not be changed."""
     shown = [each and Facts(each.type, _if_small(each.elements)) for each in operands]
     inputs = tuple(each and (each.type, key_of(each.elements)) for each in shown)
     key = (node.op, attributes_key(node.attributes), len(node.outputs), inputs)
@@ -79,7 +79,7 @@ def _if_small(constant: Any) -> Any:
 
 
 @lru_cache(maxsize=512)
-def _answer(question: _Question) -> Sketch | None:
+def _answer(question: _Question) -> Scratch | None:
     node, count = question.node, len(question.node.outputs)
     if (decomposition := node.op.decomposition) is None:
         return None
@@ -88,13 +88,13 @@ def _answer(question: _Question) -> Sketch | None:
         returned = decomposition(b, Call(node.op, inputs, node.attributes, count))
         return returned[:count] if isinstance(returned, list | tuple) else returned
 
-    found = sketch(emit, question.operands)
+    found = scratch(emit, question.operands)
     if found is not None and len(found.outputs) < count:
         raise BuildError(f"its decomposition gives {len(found.outputs)} results, but it has {count} outputs.")
     return found
 
 
-def _as_wired(node: Node) -> Sketch | None:
+def _as_wired(node: Node) -> Scratch | None:
     if not all(is_known(value.type) for value in node.inputs if value is not None):
         return None
     return decomposed(node, [None if value is None else Facts(value.type, value.constant) for value in node.inputs])
@@ -130,7 +130,7 @@ def _facts_of(value: Value | None, token: Any) -> Facts | None:
     return None if value is None else Facts(value.type)
 
 
-def _interpreter(found: Sketch) -> Kernel:
+def _interpreter(found: Scratch) -> Kernel:
     steps = [(node, node.op.prepare(node)) for node in found.nodes if node.op.prepare is not None]
     read = [*found.outputs, *(value for node in found.nodes for value in node.wired_inputs())]
     constants: dict[Value | None, Any] = {

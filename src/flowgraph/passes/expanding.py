@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from flowgraph.control.structured import Apply, Block, Program
-from flowgraph.passes.rewriting import Rewriter
+from flowgraph.passes.rewriting import StepRewriter
 from flowgraph.passes.steps import decompose
 
 
@@ -14,7 +14,7 @@ def expand(program: Program, has_rule: Callable[[Apply], bool]) -> None:
     _Expander(has_rule).nested(program.block)
 
 
-class _Expander(Rewriter):
+class _Expander(StepRewriter):
     def __init__(self, has_rule: Callable[[Apply], bool]) -> None:
         super().__init__()
         self._has_rule = has_rule

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from flowgraph.control.structured import Apply, Block, Branch, Loop, Require, Step, Var, defined_by
 
 
-class Rewriter:
+class StepRewriter:
     """A pass overrides `replacement`. The steps that it gives are offered to it in turn."""
 
     def __init__(self) -> None:

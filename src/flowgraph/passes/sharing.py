@@ -8,7 +8,7 @@ from flowgraph.control.structured import Apply, Block, Program, Var
 from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.keys import attributes_key, key_of
 from flowgraph.ir.types import TensorType
-from flowgraph.passes.rewriting import Rewriter
+from flowgraph.passes.rewriting import StepRewriter
 
 
 def share(program: Program) -> None:
@@ -16,7 +16,7 @@ def share(program: Program) -> None:
     _Sharer().nested(program.block)
 
 
-class _Sharer(Rewriter):
+class _Sharer(StepRewriter):
     def __init__(self) -> None:
         super().__init__()
         # The steps whose outputs can be read here, oldest first.

@@ -8,7 +8,7 @@ from flowgraph.control.structured import Apply, Block, Program, Var, read_by, wa
 from flowgraph.ir.types import TensorType
 from flowgraph.passes.folding import folded
 from flowgraph.passes.patterns import PATTERNS
-from flowgraph.passes.rewriting import Rewriter
+from flowgraph.passes.rewriting import StepRewriter
 from flowgraph.passes.safety import cannot_fail
 
 # How far back a pattern looks for a step to absorb. It keeps the pass linear.
@@ -19,7 +19,7 @@ def simplify(program: Program) -> None:
     _Simplifier(program).nested(program.block)
 
 
-class _Simplifier(Rewriter):
+class _Simplifier(StepRewriter):
     def __init__(self, program: Program) -> None:
         super().__init__()
         self._makers: dict[Var | None, Apply] = {}

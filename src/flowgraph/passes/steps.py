@@ -10,7 +10,7 @@ from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.inference import Facts
 from flowgraph.ir.types import Type, join
-from flowgraph.ops.composite import Sketch, decomposed, sketch
+from flowgraph.ops.composite import Scratch, decomposed, scratch
 
 
 def decompose(step: Apply, inputs: Sequence[Var | None]) -> Block | None:
@@ -34,7 +34,7 @@ def decompose(step: Apply, inputs: Sequence[Var | None]) -> Block | None:
 
 def emitted(function: Callable[..., Any], inputs: Sequence[Var | None], culprit: Node) -> Block:
     """The steps that `function(b, *inputs)` emits, as a part of the work of `culprit`."""
-    found = sketch(function, _facts(inputs))
+    found = scratch(function, _facts(inputs))
     assert found is not None
     return _block(found, inputs, culprit)
 
@@ -42,7 +42,7 @@ def emitted(function: Callable[..., Any], inputs: Sequence[Var | None], culprit:
 def output_types(node: Node, inputs: Sequence[Var | None]) -> list[Type] | None:
     """What a node's type rule says of other inputs, or None if it refuses them."""
     try:
-        found = sketch(lambda b, *values: b.apply(node.op, values, node.attributes, len(node.outputs)), _facts(inputs))
+        found = scratch(lambda b, *values: b.apply(node.op, values, node.attributes, len(node.outputs)), _facts(inputs))
     except BuildError:
         return None
     return None if found is None else [value.type for value in found.outputs]
@@ -52,7 +52,7 @@ def _facts(inputs: Sequence[Var | None]) -> list[Facts | None]:
     return [None if var is None else Facts(var.type, var.constant) for var in inputs]
 
 
-def _block(found: Sketch, inputs: Sequence[Var | None], culprit: Node) -> Block:
+def _block(found: Scratch, inputs: Sequence[Var | None], culprit: Node) -> Block:
     variables = dict(zip(found.inputs, inputs))
 
     def read(value: Value | None) -> Var | None:

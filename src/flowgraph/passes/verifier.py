@@ -16,7 +16,7 @@ class Malformed(AssertionError):
 
 
 def verify(program: Program) -> None:
-    verifier = _Verifier()
+    verifier = _FormChecker()
     verifier.define(program.inputs)
     verifier.block(program.block)
 
@@ -34,7 +34,7 @@ def _require_fit(var: Var, type_: Type) -> None:
     _require(join(var.type, type_) is not None, "{} is given {}", var, type_)
 
 
-class _Verifier:
+class _FormChecker:
     def __init__(self) -> None:
         self._defined: set[Var] = set()
         # The variables that can be read here, oldest first.

@@ -18,7 +18,7 @@ from flowgraph.ir.graph import Value
 from flowgraph.ir.types import TensorType
 
 
-class Cut(NamedTuple):
+class Replaced(NamedTuple):
     """A fed tensor that gives way to a placeholder, since the feed contradicts what the graph says of it."""
 
     tensor: str
@@ -30,9 +30,9 @@ class Runner:
 
     def __init__(self, graph: NodeDefs) -> None:
         self.graph, self.edits = graph, graph.edits
-        self.sessions: dict[frozenset[Cut], Session] = {}
+        self.sessions: dict[frozenset[Replaced], Session] = {}
 
-    def session(self, cuts: frozenset[Cut] = frozenset()) -> Session:
+    def session(self, cuts: frozenset[Replaced] = frozenset()) -> Session:
         if self.edits != self.graph.edits:
             self.sessions, self.edits = {}, self.graph.edits
         if cuts not in self.sessions:
@@ -40,7 +40,7 @@ class Runner:
         return self.sessions[cuts]
 
 
-def _with_cuts(graphdef: Any, cuts: frozenset[Cut]) -> Any:
+def _with_cuts(graphdef: Any, cuts: frozenset[Replaced]) -> Any:
     if not cuts:
         return graphdef
     copy = GraphDef()
@@ -92,7 +92,7 @@ def tf_run(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str
                     f"The feed for {name!r} must be {type_name(wanted)}, but it is {type_name(given)}. Convert it."
                 )
             if (type_ := _loosened(session.graph.value(name), feed.data)) is not None:
-                cuts.append(Cut(name, type_))
+                cuts.append(Replaced(name, type_))
         if cuts:
             session = runner.session(frozenset(cuts))
             renamed = {cut.tensor: placeholder_for(*cut).name for cut in cuts}

@@ -21,7 +21,7 @@ UNKNOWN_TYPE = 0
 _CODES = {f"DT_{name}": code for code, (name, _) in enumerate(DATA_TYPES)}
 
 
-class Parameter(NamedTuple):
+class OpParameter(NamedTuple):
     # The attr that holds its type or types, if any.
     attr: str = ""
     # Its type if no attr gives one.
@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
     length_attr: str = ""
 
     @classmethod
-    def parse(cls, word: str) -> Parameter:
+    def parse(cls, word: str) -> OpParameter:
         length_attr, star, rest = word.rpartition("*")
         attr, _, default = ("", "", rest) if rest in _CODES else rest.partition("=")
         return cls(attr, _CODES.get(default, UNKNOWN_TYPE), bool(star), length_attr)
@@ -47,13 +47,13 @@ class Parameter(NamedTuple):
 
 
 class Signature(NamedTuple):
-    inputs: list[Parameter]
-    outputs: list[Parameter]
+    inputs: list[OpParameter]
+    outputs: list[OpParameter]
 
     @classmethod
     def of_function(cls, function: Any) -> Signature:
         sides = function.signature.input_arg, function.signature.output_arg
-        return cls(*([Parameter(dtype=each.type) for each in side] for side in sides))
+        return cls(*([OpParameter(dtype=each.type) for each in side] for side in sides))
 
     def output_types(self, node: Any) -> list[int]:
         return [dtype for parameter in self.outputs for dtype in parameter.types(node)]
@@ -88,7 +88,7 @@ class Signature(NamedTuple):
                 if attr and attr not in node.attr:
                     raise Refusal(f"{_label(node)} needs the attr {attr!r}. Set it before TF_FinishOperation.")
 
-    def _shares(self, node: Any, count: int) -> Iterator[tuple[Parameter, range]]:
+    def _shares(self, node: Any, count: int) -> Iterator[tuple[OpParameter, range]]:
         """Which inputs each parameter gets. All lists of one op have the same length."""
         lists = sum(parameter.is_list for parameter in self.inputs)
         singles = len(self.inputs) - lists
@@ -103,7 +103,7 @@ class Signature(NamedTuple):
             start = indices.stop
 
 
-def _require_type(node: Any, index: int, given: int, parameter: Parameter, place: int) -> None:
+def _require_type(node: Any, index: int, given: int, parameter: OpParameter, place: int) -> None:
     if not parameter.attr:
         wanted, reason = parameter.dtype, "the op takes"
     elif parameter.attr in node.attr:
@@ -129,5 +129,5 @@ def signatures() -> dict[str, Signature]:
     table = {}
     for line in resources.files(__package__).joinpath("signatures.txt").read_text("utf-8").splitlines()[1:]:
         op, _, parameters = line.partition(" ")
-        table[op] = Signature(*([*map(Parameter.parse, side.split())] for side in parameters.split("->")))
+        table[op] = Signature(*([*map(OpParameter.parse, side.split())] for side in parameters.split("->")))
     return table

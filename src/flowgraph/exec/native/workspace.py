@@ -16,7 +16,7 @@ from flowgraph.exec.native import layout
 from flowgraph.exec.native.layout import ARGUMENTS, CAPACITY, DATA, FLAGS, HEADER_WORDS, LENGTH, UNSETTLED, Layout
 from flowgraph.exec.native.memory import aligned_bytes
 from flowgraph.exec.native.shapes import PackedSequence, Shape, dtype_of, element_type, is_settled, shape_of, stand_in
-from flowgraph.exec.python import Astray, KernelFailed, Retreat
+from flowgraph.exec.python import KernelFailed, RequireFailed, Retreat
 from flowgraph.ir.arrays import Array, as_token, frozen_view
 from flowgraph.ir.containers import TensorList
 from flowgraph.ir.dtypes import BOOL, DType
@@ -86,7 +86,7 @@ class Workspace:
         elif isinstance(site, layout.Grow):
             self._grow(self._header_at(self.words[start]), self.words[start + 1], site.item_bytes)
         elif isinstance(site, layout.Stray):
-            raise Astray
+            raise RequireFailed
         if limits.is_timed or isinstance(site, layout.Poll):
             limits.check(*((site.frames[-1], self.words[start - 1]) if site.frames else ("", 0)))
 

@@ -32,7 +32,7 @@ class Inexpressible(Error):
 
 
 @frozen(eq=False)
-class Body:
+class DraftBody:
     inputs: list[Value]
     nodes: list[Node]
     outputs: list[Value]
@@ -66,7 +66,7 @@ class Draft(Wiring):
         nodes += [node for node in self.graph.nodes[start:] if node not in self._placed]
         self._placed.update(nodes)
 
-    def body(self, types: Sequence[Type], build: Callable[..., Sequence[Value]]) -> Body:
+    def body(self, types: Sequence[Type], build: Callable[..., Sequence[Value]]) -> DraftBody:
         require_depth(self._depth)
         self._depth += 1
         inputs = [self.placeholder("in", type_) for type_ in types]
@@ -74,7 +74,7 @@ class Draft(Wiring):
         with self.recording() as nodes:
             outputs = list(build(*inputs))
         self._depth -= 1
-        return Body(inputs, nodes, outputs)
+        return DraftBody(inputs, nodes, outputs)
 
     def add(
         self, op: Op, inputs: Sequence[Value | None], attributes: Mapping[str, Any], types: Sequence[Type]

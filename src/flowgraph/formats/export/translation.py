@@ -13,7 +13,7 @@ import numpy as np
 from flowgraph.control.structured import Apply, Block, Branch, Loop, Program, Step, Var, defined_by, walk
 from flowgraph.formats.export import list_ops
 from flowgraph.formats.export.boxes import box, unbox
-from flowgraph.formats.export.draft import Body, Draft, Inexpressible
+from flowgraph.formats.export.draft import Draft, DraftBody, Inexpressible
 from flowgraph.formats.export.effects import CHECK
 from flowgraph.formats.export.families import BOX, UNBOX
 from flowgraph.formats.export.lists import Items, Packed
@@ -28,7 +28,7 @@ from flowgraph.ir.types import TensorType, fixed_shape, outline
 PASSED_ON = frozenset({"Identity", "flowgraph.StopGradient", "flowgraph.EnsureShape"})
 
 
-def translate(b: Draft, program: Program, passed: Var | None, tick: Callable[[], object]) -> Body:
+def translate(b: Draft, program: Program, passed: Var | None, tick: Callable[[], object]) -> DraftBody:
     """The main graph. Its outputs wait for the flag `passed`, and `tick` is called for each step."""
     variables = Variables(b, program)
     translator = _Translator(b, variables, tick)

@@ -12,7 +12,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoPro
 # These hold rules.
 from flowgraph.formats.export import doubles, newer_ops, own_ops, runtime_gaps, solvers  # noqa: F401
 from flowgraph.formats.export.cutting import Cut
-from flowgraph.formats.export.draft import Body, Draft, Inexpressible, require_depth
+from flowgraph.formats.export.draft import Draft, DraftBody, Inexpressible, require_depth
 from flowgraph.formats.export.older_forms import Form, check_types, form_at, version_at
 from flowgraph.formats.export.pruning import Needed
 from flowgraph.formats.export.rules import RULES, NeedsLaterOpset, Rule, by_decomposition, by_definition
@@ -31,7 +31,7 @@ _ML = "ai.onnx.ml"
 _USUAL_ML_VERSION = 3
 
 
-def write_model(draft: Draft, main: Body, cut: Cut, opset: int, tick: Callable[[], object]) -> Model:
+def write_model(draft: Draft, main: DraftBody, cut: Cut, opset: int, tick: Callable[[], object]) -> Model:
     return _Writer(draft, opset, tick).model(main, cut)
 
 
@@ -51,7 +51,7 @@ class _Names:
 
 
 @define
-class _Scope:
+class _OpenGraph:
     proto: GraphProto
     depth: int
     constants: dict[object, str] = field(factory=dict)
@@ -68,7 +68,7 @@ class _Writer:
         # The rules that led to a node from one of its own kind. They do not apply to it again.
         self.spent: dict[Node, tuple[Rule, ...]] = {}
 
-    def model(self, main: Body, cut: Cut) -> Model:
+    def model(self, main: DraftBody, cut: Cut) -> Model:
         proto = ModelProto(producer_name="flowgraph", graph=GraphProto(name="main"))
         self.needed.add(main.outputs)
         self._choose_ml_version()
@@ -85,7 +85,7 @@ class _Writer:
         # An output with the name of an input is that input.
         given = {each.name for each in inputs.values()}
         results = {name: value for name, value in zip(cut.output_names, main.outputs) if name not in given}
-        self._write(_Scope(proto.graph, 0), main.nodes, results)
+        self._write(_OpenGraph(proto.graph, 0), main.nodes, results)
         proto.opset_import.extend(helper.make_opsetid(*each) for each in self.versions.items())
         proto.ir_version = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
         return Model(proto, self.weights)
@@ -95,7 +95,7 @@ class _Writer:
         if ops:
             self.versions[_ML] = max([_USUAL_ML_VERSION, *(op.since for op in ops if not op.schema.deprecated)])
 
-    def _write(self, scope: _Scope, nodes: Sequence[Node], results: dict[str, Value]) -> None:
+    def _write(self, scope: _OpenGraph, nodes: Sequence[Node], results: dict[str, Value]) -> None:
         """Writes the needed ones of some nodes, so that the results have the names given."""
         own, copied = set(nodes), list[tuple[str, Value]]()
         for name, value in results.items():
@@ -114,7 +114,7 @@ class _Writer:
             self.needed.add([copy])
             self._node(scope, copy.node)
 
-    def _node(self, scope: _Scope, node: Node) -> None:
+    def _node(self, scope: _OpenGraph, node: Node) -> None:
         culprit = self.b.culprits.get(node, node)
         with self.b.blaming(culprit):
             if node.kind in ("If", "Loop"):
@@ -141,7 +141,7 @@ class _Writer:
             raise Inexpressible("it is no standard op. Register it with a decomposition, or save as .flow.")
         return values or by_definition(self.b, node)
 
-    def _plain(self, scope: _Scope, node: Node) -> None:
+    def _plain(self, scope: _OpenGraph, node: Node) -> None:
         domain = node.op.domain
         try:
             form = form_at(node, self.versions.setdefault(domain, VERSIONS[domain][1]))
@@ -150,7 +150,7 @@ class _Writer:
         proto = self._message(scope, node, form.inputs, node.outputs)
         proto.attribute.extend(_attributes(node, form))
 
-    def _control(self, scope: _Scope, node: Node) -> None:
+    def _control(self, scope: _OpenGraph, node: Node) -> None:
         """Writes an If or a Loop with only the outputs that are needed."""
         require_depth(scope.depth + 1)
         outputs = [value for value in node.outputs if value in self.needed]
@@ -171,10 +171,10 @@ class _Writer:
             graph.name = f"{proto.name}/{name}"
             ports = [0, *(1 + value.port for value in outputs)] if is_loop else [value.port for value in outputs]
             parameters = [body.inputs[place] for place in places] if is_loop else []
-            kept = Body(parameters, body.nodes, [body.outputs[port] for port in ports])
-            self._subgraph(_Scope(graph, scope.depth + 1), kept)
+            kept = DraftBody(parameters, body.nodes, [body.outputs[port] for port in ports])
+            self._subgraph(_OpenGraph(graph, scope.depth + 1), kept)
 
-    def _subgraph(self, scope: _Scope, body: Body) -> None:
+    def _subgraph(self, scope: _OpenGraph, body: DraftBody) -> None:
         results = {self.value_names.new(self._stem(value)): value for value in body.outputs}
         scope.proto.input.extend(_declared(self._name(value), _unlabelled(value.type)) for value in body.inputs)
         scope.proto.output.extend(_declared(name, _unlabelled(value.type)) for name, value in results.items())
@@ -187,7 +187,9 @@ class _Writer:
         version = f"{domain} opset {self.versions[domain]}".strip()
         return NeedsLaterOpset(f"{culprit} cannot be written at {version}: {needs}{reason}. {remedy}.")
 
-    def _message(self, scope: _Scope, node: Node, inputs: Sequence[Value | None], outputs: list[Value]) -> NodeProto:
+    def _message(
+        self, scope: _OpenGraph, node: Node, inputs: Sequence[Value | None], outputs: list[Value]
+    ) -> NodeProto:
         return scope.proto.node.add(
             name=self.node_names.new(self._node_stem(node)),
             op_type=node.op.name,
@@ -208,7 +210,7 @@ class _Writer:
             self.names[value] = self.value_names.new(self._stem(value))
         return self.names[value]
 
-    def _read(self, scope: _Scope, value: Value) -> str:
+    def _read(self, scope: _OpenGraph, value: Value) -> str:
         if (array := value.constant) is None:
             return self.names[value]
         if array.size > _MOST_COPIED:

@@ -22,14 +22,14 @@ from flowgraph.ops import protos, registry
 def read_flow(stream: BinaryIO) -> Graph:
     model, weights = container.read(stream)
     try:
-        return _Reader(model, Decoder(weights)).read()
+        return _FlowReader(model, Decoder(weights)).read()
     except Error:
         raise
     except Exception as error:  # Its checksum is right, so some other program wrote it.
         raise FileError(f"it is malformed ({error!r:.200}). Save it again with flowgraph.") from None
 
 
-class _Reader:
+class _FlowReader:
     def __init__(self, model: ModelProto, decoder: Decoder) -> None:
         self._proto, self._decoder, self._b = model.graph, decoder, GraphBuilder()
         self._opsets = {each.domain: each.version for each in model.opset_import}

@@ -48,7 +48,7 @@ def shape_of(proto: Any) -> Shape | None:
     return None if proto.unknown_rank else tuple(None if dim.size < 0 else dim.size for dim in proto.dim)
 
 
-class Decoder:
+class AttrDecoder:
     """Turns the attrs of one file into Python values. A type becomes its `type_name`, and a function its name."""
 
     def __init__(self) -> None:

@@ -40,7 +40,7 @@ def graph_from(graphdef: Any) -> Graph:
 
 
 @define(eq=False)
-class Scope:
+class Invocation:
     """The translation of the main body, or of one call of a function."""
 
     body: Body
@@ -61,7 +61,7 @@ class Scope:
         self.hand_wired = self.pivot is not None or not ops.isdisjoint({"Switch", "RefSwitch", "Enter", "RefEnter"})
 
 
-def _unread(main: Scope) -> list[Value]:
+def _unread(main: Invocation) -> list[Value]:
     """The results of the file's own nodes that none of its nodes uses."""
     records = [each for each in main.body.records.values() if each.op not in _NEVER_OUTPUTS and main.values.get(each)]
     return [main.values[record][0] for record in records if not (record.readers or record.awaited)]
@@ -75,7 +75,7 @@ class Importer:
         self.assumptions: list[tuple[str, Callable[[], Any], Any]] = []
 
     def build(self) -> Graph:
-        main = Scope(self.library.main)
+        main = Invocation(self.library.main)
         self._add_body(main)
         self.graph.outputs = meant(_unread(main), self.graph.nodes)
         return self.graph
@@ -87,13 +87,13 @@ class Importer:
         body = self.library.function(name)
         if len(arguments) != len(body.arguments):
             raise BuildError(f"{name!r} takes {len(body.arguments)} arguments, but is given {len(arguments)}")
-        scope = Scope(body, f"{site.name}/{label}", pivot)
+        scope = Invocation(body, f"{site.name}/{label}", pivot)
         scope.values = {record: [value] for record, value in zip(body.arguments, arguments)}
         self._add_body(scope)
         results = [scope.values[record][port] for record, port in body.results]
         return results, [self._node_of(scope, record) for record in body.effects]
 
-    def _add_body(self, scope: Scope) -> None:
+    def _add_body(self, scope: Invocation) -> None:
         open_inputs: list[tuple[Record, int, Node, int]] = []
         open_controls: list[tuple[Record, Record]] = []
         for record in scope.body.in_order():
@@ -118,7 +118,7 @@ class Importer:
             edits.append((node, position, scope.values[source][port]))
         self.graph.update_inputs(edits)
 
-    def _input(self, scope: Scope, record: Record, index: int) -> Value:
+    def _input(self, scope: Invocation, record: Record, index: int) -> Value:
         source, port = record.inputs[index]
         if source not in scope.values:
             # Only a Merge is sure to become one node with the same inputs.
@@ -130,7 +130,7 @@ class Importer:
                 value = self.builder.op("flowgraph.ListNew", dtype=dtype_of(scope.flows[record]), control=control)
         return value
 
-    def _node_of(self, scope: Scope, record: Record) -> Node:
+    def _node_of(self, scope: Invocation, record: Record) -> Node:
         if record not in scope.nodes:
             scope.nodes[record] = self.builder.identity(scope.values[record][0]).node
         return scope.nodes[record]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowgraph.formats.tensorflow.attributes import Decoder
+from flowgraph.formats.tensorflow.attributes import AttrDecoder
 from flowgraph.formats.tensorflow.bodies import Body, Record
 from flowgraph.formats.tensorflow.table import TABLE, Translation
 from flowgraph.formats.tensorflow.translations.functions import call_by_name
@@ -18,7 +18,7 @@ MOST_ADDED_TENSORS = 250_000
 class Library:
     def __init__(self, graphdef: Any) -> None:
         self.producer: int = graphdef.versions.producer or graphdef.version
-        self.decoder = Decoder()
+        self.decoder = AttrDecoder()
         self._definitions = {function.signature.name: function for function in graphdef.library.function}
         # TensorFlow 1 calls a function by using its name as an op.
         self._table = {

@@ -20,7 +20,7 @@ from flowgraph.ops import registry
 
 if TYPE_CHECKING:
     from flowgraph.formats.tensorflow.bodies import Record
-    from flowgraph.formats.tensorflow.importer import Importer, Scope
+    from flowgraph.formats.tensorflow.importer import Importer, Invocation
 
 # Slice's ends that lie beyond either end of any axis.
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -31,7 +31,7 @@ class Site:
     """One use of a TensorFlow op. A translation that cannot be exact raises a BuildError, and the op cannot run."""
 
     importer: Importer
-    scope: Scope
+    scope: Invocation
     record: Record
     # With the prefix of the calls that it is in.
     name: str

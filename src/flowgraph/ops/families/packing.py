@@ -16,7 +16,7 @@ from flowgraph.ops.registry import kernel
 _WORDS = {2: np.dtype("u1"), 12: np.dtype("<u4")}
 
 
-class _Code(NamedTuple):
+class _Packing(NamedTuple):
     """`digits` codes below `radix` make a group, which is stored as one number of `width` bits."""
 
     radix: int
@@ -24,7 +24,7 @@ class _Code(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, bits: int | None = None, radix: int | None = None, group_size: int | None = None) -> _Code:
+    def of(cls, bits: int | None = None, radix: int | None = None, group_size: int | None = None) -> _Packing:
         if bits is not None and 1 <= bits <= 8 and radix is None and group_size is None:
             return cls(2**bits, 1, bits)
         if bits is not None or radix is None or group_size is None:
@@ -63,7 +63,7 @@ def _numbers_of(bits: Array, width: int, dtype: np.dtype[Any]) -> Array:
 
 @kernel("Pack")
 def pack(x: Array, *, axis: int, output_type: int, **spelling: int) -> Array:
-    code, word, axis = _Code.of(**spelling), choice("output_type", output_type, _WORDS), axis_of(axis, x.ndim)
+    code, word, axis = _Packing.of(**spelling), choice("output_type", output_type, _WORDS), axis_of(axis, x.ndim)
     if x.max(initial=0) >= code.radix:
         raise ValueError(f"the code {x.max()} is not below {code.radix}")
     groups = _in_groups(x.swapaxes(axis, -1), code.digits) @ code.powers()
@@ -72,7 +72,7 @@ def pack(x: Array, *, axis: int, output_type: int, **spelling: int) -> Array:
 
 @kernel("Unpack")
 def unpack(x: Array, count: Array, *, axis: int, **spelling: int) -> Array:
-    code, length, axis = _Code.of(**spelling), single(count, "count"), axis_of(axis, x.ndim)
+    code, length, axis = _Packing.of(**spelling), single(count, "count"), axis_of(axis, x.ndim)
     used, word_bits = -(-length // code.digits) * code.width, 8 * x.itemsize
     if length < 0 or x.shape[axis] != -(-used // word_bits):
         raise ValueError(f"{length} codes do not fill {x.shape[axis]} words")

@@ -92,7 +92,7 @@ def _lstm(weights: _Pass, attributes: dict[str, Any]) -> tuple[Array, Step]:
     return weights.input_bias + weights.recurrent_bias, step
 
 
-class _Cell(NamedTuple):
+class _CellKind(NamedTuple):
     gates: int
     states: int
     activations: tuple[str, ...]
@@ -101,13 +101,13 @@ class _Cell(NamedTuple):
 
 
 _CELLS = {
-    "RNN": _Cell(1, 1, ("Tanh",), _rnn),
-    "GRU": _Cell(3, 1, ("Sigmoid", "Tanh"), _gru),
-    "LSTM": _Cell(4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm),
+    "RNN": _CellKind(1, 1, ("Tanh",), _rnn),
+    "GRU": _CellKind(3, 1, ("Sigmoid", "Tanh"), _gru),
+    "LSTM": _CellKind(4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm),
 }
 
 
-def _activations(cell: _Cell, attributes: dict[str, Any], passes: int) -> list[list[Activation]]:
+def _activations(cell: _CellKind, attributes: dict[str, Any], passes: int) -> list[list[Activation]]:
     """The functions of each direction. Alphas and betas go, in order, to the functions that take one."""
     each, clip = len(cell.activations), attributes.get("clip")
     names = attributes.get("activations") or cell.activations * passes
