@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, Phase, settings
 from flowgraph.passes import pipeline
 
 pipeline.is_verifying = True
+# TensorFlow's own kernels are the oracle. oneDNN's vary with the processor, and misshape an empty convolution.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 # Shrinking a random graph takes minutes, and the seed already makes a failure repeatable.
 settings.register_profile(

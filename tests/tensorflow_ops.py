@@ -11,9 +11,14 @@ from tensorflow_oracle import floats, tf
 raw = tf.raw_ops
 Defun = importlib.import_module("tensorflow.python.framework.function").Defun
 CASES = {}
+# Today's TensorFlow runs these only on variables or on a GPU, or not at all. Each is held to its modern twin.
+TWINS = {name: f"Ref{name}" for name in ["Enter", "Exit", "Merge", "Switch", "NextIteration", "Identity"]} | {
+    "Const": "HostConst", "StackV2": "Stack", "StackPushV2": "StackPush", "StackPopV2": "StackPop",
+    "StackCloseV2": "StackClose",
+}  # fmt: skip
 
 
-def case(op, *inputs, used=None, **attrs):
+def applied(op, *inputs, used=None, **attrs):
     """numpy inputs are fed, and Python ones are constants. A tuple is a list of inputs."""
 
     def build(feed):
@@ -26,7 +31,11 @@ def case(op, *inputs, used=None, **attrs):
         names = [name for name in function.__signature__.parameters if name not in attrs]
         return tf.nest.flatten(function(**dict(zip(names, map(tensor, inputs))), **attrs))[:used]
 
-    custom(op, build)
+    return build
+
+
+def case(op, *inputs, **attrs):
+    custom(op, applied(op, *inputs, **attrs))
 
 
 def custom(op, build):
@@ -167,6 +176,14 @@ for matrices in [cube, x.T]:
         case(f"MatrixDiag{version}", diagonal, 0, *matrices.shape[-2:], 9.0)
         case(f"MatrixDiagPart{version}", matrices, 0, 0.0)
         case(f"MatrixSetDiag{version}", matrices, diagonal, 0)
+for k, length in [(1, 3), (-1, 2), ([-1, 2], 3), ([1, 3], 3), ([-2, -1], 2)]:
+    packed = floats(2, *(np.diff(np.ravel(k)) + 1), length)
+    for version, options in [("V2", {}), ("V3", {}), ("V3", {"align": "LEFT_RIGHT"})]:
+        case(f"MatrixDiag{version}", packed, k, -1, -1, 9.0, **options)
+        case(f"MatrixDiagPart{version}", cube, k, 9.0, **options)
+        case(f"MatrixSetDiag{version}", cube, packed, k, **options)
+case("MatrixDiagV3", floats(4, 3), [-1, 2], 3, 5, 0.0, align="RIGHT_RIGHT")
+case("MatrixDiagV3", floats(2), 1, -1, 3, 0.0)
 for op in ["LowerBound", "UpperBound"]:
     case(op, i32([0, 3, 3, 9], [1, 2, 3, 4]), i32([3, 10], [0, 2]))
 case("Bincount", i32(1, 3, 1, 7), 4, floats(0))

@@ -1,6 +1,6 @@
 """Graphs made and run by real TensorFlow. Importing this module skips a test if TensorFlow is missing."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,12 @@ def control_flow(version):
         v1.enable_control_flow_v2()
 
 
+def _session():
+    config = v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return v1.Session(config=config)
+
+
 def record(build, *, version=1, shapes="fixed"):
     """Runs `build(feed)`, in which `feed(array)` makes a placeholder. Its variables are frozen.
 
@@ -65,11 +71,9 @@ def record(build, *, version=1, shapes="fixed"):
         feeds[placeholder.name] = array
         return placeholder
 
-    config = v1.ConfigProto()
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
     with control_flow(version), tf.Graph().as_default() as graph:
         outputs = tf.nest.flatten(build(feed))
-        with v1.Session(config=config) as session:
+        with _session() as session:
             graphdef = graph.as_graph_def()
             if v1.global_variables():
                 session.run(v1.global_variables_initializer())
@@ -77,6 +81,44 @@ def record(build, *, version=1, shapes="fixed"):
                 graphdef = v1.graph_util.convert_variables_to_constants(session, graphdef, names)
             results = session.run(outputs, feeds)
     return Recording(graphdef, feeds, {each.name: _as_array(result) for each, result in zip(outputs, results)})
+
+
+def with_open_shapes(recording):
+    """The same graph, with placeholders that declare no shape."""
+    recording = renamed(recording, {})
+    for node in recording.graphdef.node:
+        if node.op == "Placeholder":
+            node.attr.pop("shape", None)
+    return recording
+
+
+def renamed(recording, names):
+    graphdef = type(recording.graphdef).FromString(recording.graphdef.SerializeToString())
+    for node in graphdef.node:
+        node.op = names.get(node.op, node.op)
+    return recording._replace(graphdef=graphdef)
+
+
+def with_k_as_an_attr(recording, k):
+    """A graph that ends in a TopKV2, with the older TopK in its place."""
+    recording = renamed(recording, {"TopKV2": "TopK"})
+    node = recording.graphdef.node[-1]
+    node.attr["k"].i = k
+    del node.input[1]
+    return recording
+
+
+def replayed(recording, feeds_by_label):
+    """What TensorFlow computes from other feeds, of any shape. Those that it rejects are left out."""
+    recording, accepted = with_open_shapes(recording), {}
+    with tf.Graph().as_default():
+        tf.import_graph_def(recording.graphdef, name="")
+        with _session() as session:
+            for label, feeds in feeds_by_label.items():
+                with suppress(tf.errors.OpError):
+                    results = map(_as_array, session.run(list(recording.expected), feeds))
+                    accepted[label] = recording._replace(feeds=feeds, expected=dict(zip(recording.expected, results)))
+    return accepted
 
 
 def _as_array(result):

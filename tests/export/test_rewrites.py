@@ -72,6 +72,7 @@ CASES = [
       for op in ("DepthToSpace", "SpaceToDepth") for mode in ("DCR", "CRD")),
     (13, "Conv", [IMAGE, floats(2, 4, 2, 3)], {"auto_pad": "SAME_LOWER", "dilations": (3, 2), "strides": (1, 2)}),
     (13, "MaxPool", [IMAGE], {"auto_pad": "SAME_UPPER", "dilations": (2, 2), "kernel_shape": (3, 2)}),
+    *((13, "flowgraph.SolveTriangle", [floats(2, 3, 3) + 4, floats(3, 2)], {"upper": upper}) for upper in (0, 1)),
     (13, "flowgraph.Solve", [np.float64([[0, 2, 1], [1, 0, 3], [4, 1, 0]]), floats(2, 3, 4, dtype="float64")], {}),
     (13, "flowgraph.Cholesky", [np.tril(floats(2, 3, 3) / 9 + 4 * np.eye(3, dtype="float32"))], {}),
     (13, "Conv", [IMAGE, floats(2, 4, 1, 1)], {"auto_pad": "SAME_UPPER", "strides": (2, 4)}),

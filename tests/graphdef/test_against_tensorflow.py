@@ -5,23 +5,15 @@ from functools import cache, partial
 import numpy as np
 import pytest
 import tensorflow_models as models
-from tensorflow_ops import CASES
-from tensorflow_oracle import Recording, lowered, record, tf
+from tensorflow_ops import CASES, TWINS
+from tensorflow_oracle import Recording, lowered, record, renamed, tf, with_k_as_an_attr, with_open_shapes
 
 import flowgraph as fg
 from flowgraph.formats.tensorflow import TABLE
+from flowgraph.formats.tensorflow.inert import INERT, OF_INPUTS
 
 ENGINES = ("scheduler", "python", "native")
 recorded = cache(record)
-
-
-def with_open_shapes(recording):
-    """The same graph, with placeholders that declare no shape."""
-    graphdef = type(recording.graphdef).FromString(recording.graphdef.SerializeToString())
-    for node in graphdef.node:
-        if node.op == "Placeholder":
-            del node.attr["shape"]
-    return recording._replace(graphdef=graphdef)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -58,31 +50,13 @@ def test_frozen_model(model, shapes):
     record(model, shapes=shapes).assert_reproduced(ENGINES)
 
 
-def renamed(recording, names):
-    graphdef = type(recording.graphdef).FromString(recording.graphdef.SerializeToString())
-    for node in graphdef.node:
-        node.op = names.get(node.op, node.op)
-    return recording._replace(graphdef=graphdef)
-
-
-# Today's TensorFlow runs these only on variables or on a GPU, or not at all. Each is held to its modern twin.
-TWINS = {name: f"Ref{name}" for name in ["Enter", "Exit", "Merge", "Switch", "NextIteration", "Identity"]} | {
-    "Const": "HostConst", "StackV2": "Stack", "StackPushV2": "StackPush", "StackPopV2": "StackPop",
-    "StackCloseV2": "StackClose",
-}  # fmt: skip
-
-
 def test_older_twins_of_ops():
     renamed(in_form(models.branches, "v1", "fixed"), TWINS).assert_reproduced()
     renamed(recorded(CASES["stacks-0"]), TWINS).assert_reproduced()
 
 
 def test_top_k_with_k_as_an_attr():
-    recording = renamed(recorded(CASES["TopKV2-0"]), {"TopKV2": "TopK"})
-    node = recording.graphdef.node[-1]
-    node.attr["k"].i = 3
-    del node.input[1]
-    recording.assert_reproduced()
+    with_k_as_an_attr(recorded(CASES["TopKV2-0"]), 3).assert_reproduced()
 
 
 LAYOUT_ATTRS = {"strides": 1, "ksize": 1, "dilations": 1, "explicit_paddings": 2}
@@ -164,3 +138,19 @@ def test_every_op_in_the_table_is_compared():
     recordings = [*map(recorded, CASES.values()), *(in_form(*run) for run in RUNS)]
     compared = {op for each in recordings for op in each.ops()} | {*TWINS.values(), *DRAWS, "TopK"}
     assert set(TABLE) - compared == set()
+
+
+def test_the_attrs_that_may_go_unread_are_what_they_are_taken_for():
+    """TensorFlow writes every attr into the nodes above, so those tests show that all others are read."""
+    from tensorflow.python.framework import op_def_registry
+
+    declared = set()
+    for op, entry in TABLE.items():
+        definition = op_def_registry.get(op)
+        names = {each.name for each in definition.attr}
+        declared |= {(op, name) for name in names}
+        inferred = {name for x in definition.input_arg for name in (x.type_attr, x.type_list_attr, x.number_attr)}
+        # A list knows its own element type.
+        inferred |= {"element_dtype"} if any(x.type == tf.variant for x in definition.input_arg) else set()
+        assert names & OF_INPUTS <= inferred | set(entry.signature.parameters), op
+    assert declared >= INERT

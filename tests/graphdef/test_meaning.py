@@ -127,6 +127,55 @@ def test_unsupported_ops_harm_only_the_fetches_that_need_them():
         run(graph, ["a", "d", "e"], x=1)
 
 
+def test_any_port_of_an_unsupported_op_says_that_it_is_unsupported():
+    graph = load(placeholder("x"), node("svd", "Svd", "x", T=FLOAT))
+    for name in ("svd:0", "svd:1"):
+        with pytest.raises(fg.Error, match=r"not supported.*it has no translation"):
+            run(graph, name, x=[[1]])
+
+
+@pytest.mark.parametrize("op", ["Neg", "Identity", "Softmax"])
+def test_an_attr_that_no_translation_reads_is_refused(op):
+    graph = load(placeholder("x"), node("y", op, "x", axis=0), node("hinted", op, "x", T=FLOAT, _hint=1))
+    assert abs(run(graph, "hinted", x=[1])) == [1]
+    with pytest.raises(fg.GraphError, match="its attr 'axis' is not supported"):
+        run(graph, "y", x=[1])
+
+
+def test_a_list_is_stacked_only_if_it_has_num_elements(engine):
+    items = const("any", -1) + node("items", "TensorListFromTensor", "x any")
+    graph = load(placeholder("x"), items, node("y", "TensorListStack", "items any", num_elements=2))
+    assert run(graph, "y", engine, x=[1, 2]).tolist() == [1, 2]
+    with pytest.raises(fg.RunError, match="num_elements is 2, but the length is 3"):
+        run(graph, "y", engine, x=[1, 2, 3])
+
+
+@pytest.mark.parametrize(("op", "inputs", "slope"), [("SqrtGrad", "two x", 0.25), ("Erfc", "x", -2 / np.sqrt(np.pi))])
+def test_a_special_case_at_zero_keeps_the_derivative(op, inputs, slope):
+    b = fg.GraphBuilder(load(placeholder("x", sizes=[]), const("two", 2.0), node("y", op, inputs)))
+    [gradient] = b.gradients(b.graph.value("y"), [b.graph.value("x")])
+    assert run(b.graph, gradient, x=0) == pytest.approx(slope, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "shape"),
+    [
+        ("MaxPoolGrad", "x g g", (1, 3, 5, 1)),
+        ("AvgPoolGrad", "image g", (1, 3, 5, 1)),
+        ("Conv2DBackpropInput", "image w g", (1, 3, 5, 1)),
+        ("Conv2DBackpropFilter", "x filters g", (4, 2, 1, 1)),
+    ],
+)
+def test_the_gradient_through_a_window_without_positions_is_zero(op, inputs, shape, engine):
+    """TensorFlow is no oracle here: it gives uninitialized memory, or crashes."""
+    window = {"strides": "list { i: [1, 1, 1, 1] }", "padding": 's: "VALID"'}
+    window |= {"ksize": "list { i: [1, 4, 2, 1] }"} if "Pool" in op else {}
+    sizes = const("image", [1, 3, 5, 1]) + const("filters", [4, 2, 1, 1])
+    operands = const("x", np.ones((1, 3, 5, 1))) + const("w", np.ones((4, 2, 1, 1))) + placeholder("g")
+    result = run(load(sizes, operands, node("y", op, inputs, **window)), "y", engine, g=np.ones((1, 0, 4, 1), "f"))
+    np.testing.assert_array_equal(result, np.zeros(shape, "f"), strict=True)
+
+
 def test_a_variable_says_how_to_freeze_and_can_be_fed():
     graph = load(node("w", "VariableV2", dtype=FLOAT), node("y", "Neg", "w"))
     assert run(graph, "y", w=2) == -2
@@ -144,6 +193,7 @@ def test_a_variable_says_how_to_freeze_and_can_be_fed():
         node("y", "Unpack", "x", num=2),
         const("i", [3]) + const("one", [1]) + node("y", "StridedSlice", "x i i one", shrink_axis_mask=1),
         node("log", "Log", "x") + node("y", "CheckNumerics", "log"),
+        const("shape", [0, -1]) + node("y", "Reshape", "x shape"),
     ],
 )
 def test_what_tensorflow_rejects_fails_here_too(nodes, engine):

@@ -104,6 +104,11 @@ class Graph:
             hint = suggest(key, known) or suggest(key, [*self.aliases, *self.by_name])
             raise FeedError(f"The graph has no tensor {key!r}.{hint or ' `flowgraph inspect` lists the names.'}")
         node = self.by_name[name]
+        if int(port) >= len(node.outputs) and node.op.problem:
+            raise FeedError(
+                f"The tensor {key!r} is not available, because {node} is not supported: {node.op.problem}. "
+                "Use tensors that do not need that node."
+            )
         if int(port) >= len(node.outputs):
             raise FeedError(f"There is no tensor {key!r}: {node} has {len(node.outputs)} outputs, counted from 0.")
         return node.outputs[int(port)]

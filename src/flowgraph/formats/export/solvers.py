@@ -43,6 +43,21 @@ def _solve(b: Draft, node: Node) -> Any:
     return b.op("Slice", table, b.vector(size), b.shape(table)[-1:], [-1])
 
 
+@rewrites("flowgraph.SolveTriangle")
+def _solve_triangle(b: Draft, node: Node) -> Any:
+    (matrix, sides), upper = node.wired_inputs(), node.attributes["upper"]
+    size = b.shape(matrix)[-1]
+    rows = b.range(size)[:, None]
+
+    def substitute(table: Value, trip: Value) -> Any:
+        k = size - 1 - trip if upper else trip
+        column = _column(b, matrix, k)
+        solved = _row(b, table, k) / _row(b, column, k)
+        return np.where(rows == k, solved, np.where(rows < k if upper else rows > k, table - column * solved, table))
+
+    return _for_each_column(b, size, b.op("Expand", sides, b.vector(b.shape(matrix)[:-1], 1)), substitute)
+
+
 @rewrites("flowgraph.Cholesky")
 def _cholesky(b: Draft, node: Node) -> Any:
     size = b.shape(node.input(0))[-1]

@@ -13,6 +13,7 @@ from flowgraph.formats.tensorflow.attributes import dtype_of
 from flowgraph.formats.tensorflow.bodies import ARGUMENT, Body, Record
 from flowgraph.formats.tensorflow.flows import find_flows
 from flowgraph.formats.tensorflow.gating import gate
+from flowgraph.formats.tensorflow.inert import significant
 from flowgraph.formats.tensorflow.library import Library
 from flowgraph.formats.tensorflow.site import Site, each_of
 from flowgraph.formats.tensorflow.stand_ins import stand_in_for, why_unsupported
@@ -163,6 +164,8 @@ class Importer:
         attrs = {name: site.attr(name) for name in wanted if name in record.attr}
         entry.signature.bind(site, *inputs, **attrs)
         result = entry.function(site, *inputs, **attrs)
+        if unread := significant(record.op, set(record.attr) - site.consulted - {entry.counted_by}):
+            raise BuildError(f"its attr {unread[0]!r} is not supported")
         values = [] if isinstance(result, Node) else self._own_outputs(each_of(result), first)
         if len(values) != record.outputs:
             raise BuildError(f"it has {len(values)} outputs, but its attrs call for {record.outputs}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import ml_dtypes
 import numpy as np
 from attrs import define, field
 
@@ -43,6 +44,8 @@ class Site:
     control_source: Node | None = None
     # The operands that became attributes.
     fixed: dict[Value, Array] = field(factory=dict)
+    # The attrs that the translation has asked for.
+    consulted: set[str] = field(factory=set)
 
     @property
     def b(self) -> GraphBuilder:
@@ -50,6 +53,7 @@ class Site:
 
     def attr(self, name: str, default: Any = None) -> Any:
         record = self.record
+        self.consulted.add(name)
         if name not in record.decoded and name in record.attr:
             record.decoded[name] = self.importer.library.decoder.decode(record.attr[name])
         return record.decoded.get(name, default)
@@ -72,6 +76,10 @@ class Site:
         result = self.b.op(op, *wide, **attributes)
         return self.cast(result, first) if op.schema.outputs[0].variable == variable else result
 
+    def provided(self, x: Value, condition: Any, *message: Any) -> Any:
+        """`x`, in a run that fails unless the condition holds."""
+        return self.b.identity(x, control=[self.op("flowgraph.Assert", condition, *message)])
+
     def cast(self, x: Any, dtype: Any) -> Any:
         """`dtype` may also be the name from a type attr."""
         return astype(self.b, x, dtype_of(dtype) if isinstance(dtype, str) else dtype)
@@ -88,8 +96,19 @@ class Site:
         """A literal with the dtype of `x`."""
         return self.b.literal(np.array(number).astype(self.dtype(x)))
 
+    def at_least_lowest(self, x: Value) -> Any:
+        """`x` as a search for the maximum sees it, which starts from the lowest finite number and skips NaN."""
+        if kind_of(self.dtype(x)) != "float":
+            return x
+        lowest = self.like(limits_of(self.dtype(x)).min, x)
+        return self.op("Where", x > lowest, x, lowest)
+
     def full(self, shape: Any, number: Any, dtype: DType) -> Any:
         return self.op("Expand", self.b.literal(np.array(number).astype(dtype)), self.int64(shape))
+
+    def zeros(self, shape: Any, dtype: DType) -> Any:
+        """Empty strings are the zeros of their dtype."""
+        return self.full(shape, "" if dtype.hasobject else 0, dtype)
 
     def sizes(self, x: Value, start: int = 0, end: int | None = None) -> Any:
         """A part of the shape, at run time."""
@@ -143,11 +162,8 @@ class Site:
         """The length of one axis if it is known, else None."""
 
         def size() -> int | None:
-            found = (
-                x.static_shape[axis]
-                if x.static_shape is not None and -len(x.static_shape) <= axis < len(x.static_shape)
-                else None
-            )
+            shape = x.static_shape or ()
+            found = shape[axis] if -len(shape) <= axis < len(shape) else None
             return found if isinstance(found, int) else None
 
         return self._assume(size)
@@ -164,6 +180,11 @@ class Site:
             return None
         self.importer.assumptions.append((self.name, fact, found))
         return found
+
+
+def limits_of(dtype: DType) -> Any:
+    """The finite `min` and `max` of a type of numbers."""
+    return np.iinfo(dtype) if kind_of(dtype) == "int" else ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def each_of(values: Value | Sequence[Value]) -> list[Value]:

@@ -64,6 +64,9 @@ def reshape(data: Array, shape: Array, *, allowzero: int) -> Array:
         if 0 in sizes[data.ndim :]:
             raise ValueError(f"a 0 in the shape {sizes} stands for an axis that the data lacks")
         sizes = [size or data.shape[axis] for axis, size in enumerate(sizes)]
+    if allowzero and 0 in sizes and -1 in sizes:
+        # ONNX leaves this open. TensorFlow infers the size as if the empty axes were not there.
+        sizes[sizes.index(-1)] = math.prod(filter(None, data.shape)) // math.prod(size for size in sizes if size > 0)
     return data.reshape(sizes)
 
 

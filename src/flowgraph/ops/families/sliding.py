@@ -78,9 +78,10 @@ def _fit(slide: Slide, size: int, attributes: Mapping[str, Any]) -> Slide:
     if attributes.get("ceil_mode"):
         stops += room % slide.stride > 0
         stops -= (stops - 1) * slide.stride >= size + slide.before
-    if stops < 1:
+    # As in TensorFlow, a window that overshoots by less than two strides has no position, and a longer one is an error.
+    if stops < 1 and room <= -2 * slide.stride:
         raise ValueError(f"a window of {slide.span} does not fit an axis of {size} with its padding")
-    return slide._replace(stops=stops)
+    return slide._replace(stops=max(stops, 0))
 
 
 def slides_over(sizes: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]) -> list[Slide]:

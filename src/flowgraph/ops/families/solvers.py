@@ -33,6 +33,19 @@ def solve(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b)
 
 
+@own_op("SolveTriangle", "a: T, b: T -> x: T", _solution_type, T=_LAPACK_FLOATS)
+def solve_triangle(a: Array, b: Array, *, upper: int = 0) -> Array:
+    """Solve by substitution, which reads one triangle of `a`. A zero on its diagonal gives infinities or NaN."""
+    if min(a.ndim, b.ndim) < 2 or not a.shape[-2] == a.shape[-1] == b.shape[-2]:
+        raise ValueError("it needs a square matrix, and a right-hand side with as many rows")
+    size = a.shape[-1]
+    x = np.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), b.dtype)
+    for k in range(size)[:: -1 if upper else 1]:
+        row, solved = slice(k, k + 1), slice(k + 1, size) if upper else slice(k)
+        x[..., row, :] = (b[..., row, :] - a[..., row, solved] @ x[..., solved, :]) / a[..., row, row]
+    return x
+
+
 @own_op("Cholesky", "a: T -> lower: T", like_first_input, T=_LAPACK_FLOATS)
 def cholesky(a: Array) -> Array:
     """The triangle for which `lower @ lower.T` is the positive definite `a`. Only the lower half of `a` is read."""

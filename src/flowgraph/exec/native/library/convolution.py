@@ -30,7 +30,8 @@ def conv(node: Node, inputs: Sequence[Spec | None], used: Sequence[bool]) -> Rou
     groups = node.attributes["group"]
     if all_channels != channels * groups or all_filters % groups or (bias and bias.shape != (all_filters,)):
         return None
-    stops = [slide.stops for slide in slides]
+    if 0 in (stops := [slide.stops for slide in slides]):
+        return None
     padded_shape = [channels, *(slide.before + size + slide.after for slide, size in zip(slides, sizes))]
     filters, depth, line = all_filters // groups, channels * math.prod(taps), math.prod(stops[1:])
     positions = stops[0] * line

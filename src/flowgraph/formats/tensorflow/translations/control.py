@@ -103,8 +103,7 @@ def _assert(t: Site, condition: Value, *data: Value) -> Any:
 
 @translates("CheckNumerics CheckNumericsV2")
 def _check_numerics(t: Site, x: Value, *, message: str = "") -> Any:
-    check = t.op("flowgraph.Assert", np.isfinite(x).all(), f"{message}: the tensor has NaN or infinite values")
-    return t.b.identity(x, control=[check])
+    return t.provided(x, np.isfinite(x).all(), f"{message}: the tensor has NaN or infinite values")
 
 
 @translates("Print")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -19,10 +18,10 @@ from flowgraph.ir.graph import Value
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 _SAME_NAME = """Sub Mul Div Pow Neg Abs Sign Sqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh
-    Acosh Atanh Erf Sigmoid Relu Elu Softplus Softsign Floor Ceil Less Greater Equal IsInf
+    Acosh Atanh Erf Sigmoid Elu Softplus Softsign Floor Ceil Less Greater IsInf
     BitwiseAnd BitwiseOr BitwiseXor"""
 _RENAMED = {name: name for name in _SAME_NAME.split()} | {
-    "RealDiv": "Div", "FloorDiv": "flowgraph.FloorDiv", "FloorMod": "Mod", "Maximum": "Max", "Minimum": "Min",
+    "RealDiv": "Div", "Atan2": "flowgraph.Atan2", "Maximum": "Max", "Minimum": "Min",
     "LessEqual": "LessOrEqual", "GreaterEqual": "GreaterOrEqual", "LogicalAnd": "And", "LogicalOr": "Or",
     "LogicalNot": "Not", "IsNan": "IsNaN", "Invert": "BitwiseNot", "Rint": "Round", "SelectV2": "Where",
 }  # fmt: skip
@@ -44,14 +43,42 @@ def _truncated(t: Site, x: Value) -> Any:
     return _where(t, x < 0, np.ceil(x), np.floor(x)) if _is_float(t, x) else x
 
 
-def _atan2(t: Site, y: Value, x: Value) -> Any:
-    def is_negative(z: Value) -> Any:
-        return (z < 0) | (1 / z < 0)
+def _floor_divide(t: Site, x: Value, y: Value) -> Any:
+    """Floats are divided first, so 1 // 0.1 is 10, where numpy has 9."""
+    return np.floor(x / y) if _is_float(t, x) else t.op("flowgraph.FloorDiv", x, y)
 
-    ratio = _where(t, y == 0, 0, _where(t, abs(y) == abs(x), 1, abs(y / x)))
-    angle = np.arctan(_where(t, np.isnan(x), x, ratio))
-    angle = _where(t, is_negative(x), math.pi - angle, angle)
-    return _where(t, is_negative(y), -angle, angle)
+
+def _floor_modulo(t: Site, x: Value, y: Value) -> Any:
+    if not _is_float(t, x):
+        return t.op("Mod", x, y)
+    # A remainder of zero has the sign of `x`, where numpy takes that of `y`.
+    rest = np.fmod(x, y)
+    return _where(t, (rest != 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+
+
+def _zero_if(t: Site, condition: Value, product: Value) -> Any:
+    """A product that is 0, not -0 or NaN, where a factor is zero. Unlike a plain 0, it keeps its derivative there."""
+    return _where(t, condition, _where(t, np.isnan(product), 0, product + 0), product)
+
+
+def _selu(t: Site, x: Value) -> Any:
+    if x.dtype != np.float64:
+        return t.op("Selu", x)
+    # The attributes of Selu have only the precision of float32.
+    return t.op("Elu", x) * _where(t, x < 0, t.like(_SELU_SCALE * _SELU_ALPHA, x), _SELU_SCALE)
+
+
+def _equal(t: Site, x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Any:
+    """Without that error, tensors whose shapes do not broadcast are just not equal."""
+    if not incompatible_shape_error:
+        for axis in range(-min(t.rank(x) or 0, t.rank(y) or 0), 0):
+            if len({t.known_size(x, axis), t.known_size(y, axis)} - {None, 1}) > 1:
+                return t.b.constant(False)
+    return t.op("Equal", x, y)
+
+
+def _not_equal(t: Site, x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Any:
+    return ~_equal(t, x, y, incompatible_shape_error=incompatible_shape_error)
 
 
 def _shift(direction: str, t: Site, x: Value, count: Value) -> Any:
@@ -71,7 +98,10 @@ def _leaky_relu_gradient(t: Site, g: Value, x: Value, *, alpha: float = 0.2) -> 
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
-    "NotEqual": lambda t, x, y: ~t.op("Equal", x, y),
+    "Equal": _equal,
+    "NotEqual": _not_equal,
+    "FloorDiv": _floor_divide,
+    "FloorMod": _floor_modulo,
     "ApproximateEqual": _close,
     "Mod TruncateMod": lambda t, x, y: t.op("Mod", x, y, fmod=1),
     "TruncateDiv": lambda t, x, y: _truncated(t, t.op("Div", x, y)),
@@ -85,27 +115,26 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "SquaredDifference": lambda t, x, y: np.square(x - y),
     "Rsqrt": lambda t, x: t.op("Reciprocal", t.op("Sqrt", x)),
     "Round": lambda t, x: np.round(x),
-    "Erfc": lambda t, x: t.cast(1 - t.op("Erf", t.cast(x, "float64")), t.dtype(x)),
-    "Atan2": _atan2,
     "IsFinite": lambda t, x: np.isfinite(x),
     "LeftShift": partial(_shift, "LEFT"),
     "RightShift": partial(_shift, "RIGHT"),
     "ClipByValue": lambda t, x, low, high: np.maximum(np.minimum(x, high), low),
     "Select": lambda t, condition, x, y: _where(t, t.aligned_left(condition, x), x, y),
+    "Relu": lambda t, x: x if t.dtype(x).kind == "u" else t.op("Relu", x),
     "Relu6": lambda t, x: x.clip(0, 6),
     "LeakyRelu": _leaky_relu,
-    "Selu": lambda t, x: t.op("Selu", x),
+    "Selu": _selu,
     "TanhGrad": lambda t, y, g: g * (1 - y * y),
-    "SigmoidGrad": lambda t, y, g: g * y * (1 - y),
-    "SqrtGrad": lambda t, y, g: g * 0.5 / y,
-    "RsqrtGrad": lambda t, y, g: g * -0.5 * y * y * y,
-    "ReciprocalGrad InvGrad": lambda t, y, g: -g * y * y,
-    "ReluGrad": lambda t, g, x: _where(t, x > 0, g, 0),
-    "Relu6Grad": lambda t, g, x: _where(t, (x > 0) & (x < 6), g, 0),
+    "SigmoidGrad": lambda t, y, g: (1 - y) * y * g,
+    "SqrtGrad": lambda t, y, g: _zero_if(t, g == 0, g * 0.5 / y),
+    "RsqrtGrad": lambda t, y, g: _zero_if(t, (g == 0) | (g * y == 0), -0.5 * (y * y) * (g * y)),
+    "ReciprocalGrad InvGrad": lambda t, y, g: _zero_if(t, g == 0, -g * (y * y)),
+    "ReluGrad": lambda t, g, x: g * t.cast(x > 0, t.dtype(g)),
+    "Relu6Grad": lambda t, g, x: g * t.cast((x > 0) & (x < 6), t.dtype(g)),
     "LeakyReluGrad": _leaky_relu_gradient,
     "EluGrad": lambda t, g, y: _where(t, y < 0, g * (y + 1), g),
-    "SeluGrad": lambda t, g, y: g * _where(t, y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE),
-    "SoftplusGrad": lambda t, g, x: g * t.op("Sigmoid", x),
+    "SeluGrad": lambda t, g, y: g * _where(t, y >= 0, _SELU_SCALE, y + _SELU_SCALE * _SELU_ALPHA),
+    "SoftplusGrad": lambda t, g, x: g / (np.exp(-x) + 1),
     "SoftsignGrad": lambda t, g, x: g / np.square(1 + abs(x)),
 }
 for _name, _op in _RENAMED.items():

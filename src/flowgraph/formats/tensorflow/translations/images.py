@@ -15,6 +15,7 @@ from flowgraph.formats.tensorflow.translations.shapes import margins
 from flowgraph.ir.dtypes import INT32
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
+from flowgraph.ops.common import choice
 
 
 def _sources(t: Site, image: Value, size: Value, axis: int, align_corners: bool) -> tuple[Any, Any, Any]:
@@ -23,6 +24,16 @@ def _sources(t: Site, image: Value, size: Value, axis: int, align_corners: bool)
     shrink = t.int64(new > 1) if align_corners else 0
     factor = t.cast(old - shrink, "float32") / t.cast(new - shrink, "float32")
     return t.cast(t.count_to(new), "float32"), factor, old - 1
+
+
+def _neighbours(t: Site, places: Value) -> tuple[Any, Any]:
+    """The indices on either side of each place. They are the same if it is whole."""
+    return t.int64(np.floor(places)), t.int64(np.ceil(places))
+
+
+def _between(low: Value, high: Value, places: Value) -> Any:
+    """Interpolates the values at the `_neighbours` of some places."""
+    return low + (high - low) * (places - np.floor(places))
 
 
 @translates("ResizeNearestNeighbor")
@@ -41,11 +52,14 @@ def _nearest(
 def _bilinear(
     t: Site, image: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Any:
-    mode = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
-    planes = channels_first(t, t.cast(image, "float32"), "NHWC")
-    sizes = t.vector(t.sizes(planes, 0, 2), size)
-    result = t.op("Resize", planes, None, None, sizes, mode="linear", coordinate_transformation_mode=mode)
-    return in_layout(t, result, "NHWC")
+    # Resize would round the positions differently, and spread NaN to pixels that give it no weight.
+    image, half = t.cast(image, "float32"), 0.5 * half_pixel_centers
+    for axis in (2, 1):
+        positions, factor, last = _sources(t, image, size, axis, align_corners)
+        places = (positions + half) * factor - half
+        low, high = (t.op("Gather", image, each.clip(0, last), axis=axis) for each in _neighbours(t, places))
+        image = _between(low, high, t.op("Unsqueeze", places, list(range(1, 4 - axis))))
+    return image
 
 
 @translates("ResizeBicubic")
@@ -81,28 +95,29 @@ def _crop_and_resize(
     method: str = "bilinear",
     extrapolation_value: float = 0.0,
 ) -> Any:
-    def samples(axis: int) -> tuple[list[tuple[Any, Any]], Any]:
-        """Along one axis: the pixels that each sample mixes, with their weights, and whether it is in the image."""
+    def samples(axis: int) -> tuple[Any, Any]:
+        """Along one axis: the place of each sample, and whether it is in the image."""
         low, high = (t.op("Gather", boxes, [column], axis=1) for column in (axis - 1, axis + 1))
         last, count = t.cast(t.size(image, axis) - 1, "float32"), t.cast(size[axis - 1], "float32")
         evenly = low * last + t.count_to(count) * ((high - low) * last / (count - 1))
         places = t.op("Unsqueeze", t.op("Where", count > 1, evenly, 0.5 * (low + high) * last), [3 - axis])
         inside = (places >= 0) & (places <= last)
-        places = t.op("Where", inside, places, 0)
-        if method == "nearest":
-            return [(t.int64(places + 0.5), t.like(1, places))], inside
-        share = places - np.floor(places)
-        return [(t.int64(places), 1 - share), (t.int64(np.ceil(places)), share)], inside
+        return t.op("Where", inside, places, 0), inside
 
     (rows, in_rows), (columns, in_columns) = samples(1), samples(2)
     pixels = t.reshape(t.cast(image, "float32"), t.sizes(image, 0, 3).prod(), t.sizes(image, 3))
     first_rows = t.op("Unsqueeze", t.int64(checked(t, owners)), [1, 2]) * t.size(image, 1)
-    terms = [
-        t.op("Gather", pixels, (first_rows + y) * t.size(image, 2) + x) * t.op("Unsqueeze", down * across, [-1])
-        for y, down in rows
-        for x, across in columns
-    ]
-    return t.op("Where", t.op("Unsqueeze", in_rows & in_columns, [-1]), t.op("Sum", *terms), extrapolation_value)
+
+    def at(y: Value, x: Value) -> Any:
+        return t.op("Gather", pixels, (first_rows + y) * t.size(image, 2) + x)
+
+    if choice("method", method, {"nearest": True, "bilinear": False}):
+        crops = at(t.int64(rows + 0.5), t.int64(columns + 0.5))
+    else:
+        (left, right), across = _neighbours(t, columns), t.op("Unsqueeze", columns, [-1])
+        top, bottom = (_between(at(y, left), at(y, right), across) for y in _neighbours(t, rows))
+        crops = _between(top, bottom, t.op("Unsqueeze", rows, [-1]))
+    return t.op("Where", t.op("Unsqueeze", in_rows & in_columns, [-1]), crops, extrapolation_value)
 
 
 def _blocks(op: str, t: Site, x: Value, *, block_size: int, data_format: str = "NHWC") -> Any:

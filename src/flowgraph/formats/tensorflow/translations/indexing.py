@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from flowgraph.formats.tensorflow.site import HIGHEST, Site
+from flowgraph.formats.tensorflow.site import HIGHEST, Site, limits_of
 from flowgraph.formats.tensorflow.table import translates
 from flowgraph.ir.dtypes import INT32, INT64, kind_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
+
+# What a maximum and a minimum of floats are not changed by.
+_INFINITIES = {"max": -np.inf, "min": np.inf}
 
 
 def checked(t: Site, indices: Value) -> Any:
@@ -54,7 +56,10 @@ def _gather_nd(t: Site, x: Value, indices: Value, *, bad_indices_policy: str = "
 def _scatter(reduction: str, t: Site, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = "") -> Any:
     _require_errors(bad_indices_policy)
     if reduction == "sub":
-        reduction, updates = "add", t.op("Neg", updates)
+        reduction, updates = "add", t.like(0, updates) - updates
+    if reduction in _INFINITIES and kind_of(t.dtype(x)) == "float":
+        # An update that is NaN is skipped.
+        updates = t.op("Where", np.isnan(updates), _INFINITIES[reduction], updates)
     return t.op("ScatterND", x, _tuples(t, indices), updates, reduction=reduction)
 
 
@@ -95,10 +100,10 @@ def _rows(t: Site, x: Value, ids: Value) -> Any:
     return t.op("Slice", t.sizes(x), t.sizes(t.sizes(ids)), [HIGHEST])
 
 
-def _unsorted_segments(reduction: str, t: Site, x: Value, ids: Value, count: Any) -> Any:
+def _unsorted_segments(reduction: str, t: Site, x: Value, ids: Value, count: Any, start: Any = None) -> Any:
     dtype, total = t.dtype(x), t.int64(count)
-    limits = np.iinfo(dtype) if kind_of(dtype) == "int" else ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    start = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[reduction]
+    if start is None:
+        start = {"add": 0, "mul": 1, "max": limits_of(dtype).min, "min": limits_of(dtype).max}[reduction]
     # Negative ids are dropped, by way of a spare row before the others.
     places = t.op("Unsqueeze", np.maximum(t.int64(ids), -1) + 1, [-1])
     rows = t.op(
@@ -110,7 +115,8 @@ def _unsorted_segments(reduction: str, t: Site, x: Value, ids: Value, count: Any
 def _segments(reduction: str, t: Site, x: Value, ids: Value) -> Any:
     count = np.maximum(ids.max(), -1) + 1
     ids = t.op("Where", ids < 0, count, ids)
-    combined = _unsorted_segments("add" if reduction == "mean" else reduction, t, x, ids, count)
+    start = _INFINITIES.get(reduction) if kind_of(t.dtype(x)) == "float" else None
+    combined = _unsorted_segments("add" if reduction == "mean" else reduction, t, x, ids, count, start)
     if reduction in ("add", "mul"):
         return combined
     members = t.aligned_left(_unsorted_segments("add", t, t.full(t.sizes(ids), 1, INT64), ids, count), x)
@@ -137,8 +143,10 @@ def _stitch(t: Site, *inputs: Value) -> Any:
     row = _rows(t, parts[0], indices[0])
     # The last of several writes to one row wins, which ScatterND does not promise.
     places = t.vector(*indices)
-    rows = t.op("Concat", *(t.reshape(x, t.op("Size", at), row) for at, x in zip(indices, parts)), axis=0)
-    unset = t.full(t.vector(np.maximum(places.max(), -1) + 1), 0, INT64)
+    written = [t.reshape(x, t.op("Size", at), row) for at, x in zip(indices, parts)]
+    # A row that is never written takes the last of these.
+    rows = t.op("Concat", *written, t.zeros(t.vector(1, row), t.dtype(parts[0])), axis=0)
+    unset = t.full(t.vector(np.maximum(places.max(), -1) + 1), -1, INT64)
     sources = t.op("ScatterElements", unset, checked(t, places), t.count_to(t.size(places, 0)), reduction="max")
     return t.op("Gather", rows, sources)
 

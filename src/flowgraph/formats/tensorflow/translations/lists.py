@@ -88,6 +88,15 @@ def _scatter(t: Site, tensor: Value, indices: Value, element_shape: Value, lengt
     return t.op("flowgraph.ListScatter", empty, indices, tensor, grow=1)
 
 
+@translates("TensorListStack")
+def _stack(t: Site, items: Value, element_shape: Value, *, num_elements: int = -1) -> Any:
+    stacked = t.op("flowgraph.ListStack", _typed(t, items), element_shape)
+    if num_elements == -1:
+        return stacked
+    length = t.size(stacked, 0)
+    return t.provided(stacked, length == num_elements, f"num_elements is {num_elements}, but the length is", length)
+
+
 @translates("TensorListElementShape")
 def _element_shape(t: Site, items: Value, *, shape_type: str) -> Any:
     return t.cast(t.op("flowgraph.ListElementShape", items), shape_type)
@@ -109,7 +118,6 @@ def _concat_v2(t: Site, items: Value, element_shape: Value, leading_sizes: Value
 
 _LISTS: dict[str, Callable[..., Any]] = {
     "TensorListFromTensor": lambda t, tensor, shape: t.op("flowgraph.ListFromTensor", tensor),
-    "TensorListStack": lambda t, items, shape: t.op("flowgraph.ListStack", _typed(t, items), shape),
     "TensorListGather": lambda t, items, indices, shape: t.op("flowgraph.ListGather", _typed(t, items), indices, shape),
     "TensorListLength": lambda t, items: t.cast(t.op("flowgraph.ListLength", items), INT32),
     "TensorListPushBack": lambda t, items, item: t.op(

@@ -5,11 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from attrs import frozen
 
 from flowgraph.formats.tensorflow.site import Site
 from flowgraph.formats.tensorflow.table import translates
+from flowgraph.ir.dtypes import INT64
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
+from flowgraph.ops.common import choice
+
+_ALIGNMENTS = {
+    "LEFT_LEFT": (False, False), "LEFT_RIGHT": (False, True), "RIGHT_LEFT": (True, False), "RIGHT_RIGHT": (True, True),
+}  # fmt: skip
 
 
 @translates("MatMul")
@@ -57,7 +64,7 @@ def _solve(t: Site, matrix: Value, sides: Value, *, adjoint: bool = False) -> An
 
 @translates("MatrixTriangularSolve")
 def _solve_triangle(t: Site, matrix: Value, sides: Value, *, lower: bool = True, adjoint: bool = False) -> Any:
-    return _solve(t, t.op("Trilu", matrix, upper=not lower), sides, adjoint=adjoint)
+    return t.op("flowgraph.SolveTriangle", _adjoint(t, matrix) if adjoint else matrix, sides, upper=lower == adjoint)
 
 
 @translates("MatrixInverse")
@@ -77,32 +84,79 @@ def _band(t: Site, x: Value, below: Value, above: Value) -> Any:
     return t.op("Where", kept, x, t.like(0, x))
 
 
-def _require_main_diagonal(t: Site, k: Value | None) -> None:
-    if k is not None and np.any(t.constant(k, "k")):
-        raise BuildError("only the main diagonal is supported")
+@frozen
+class _Band:
+    """The diagonals from `high` down to `low`, packed as the rows of a matrix. A single one is packed as a vector."""
+
+    low: int
+    high: int
+    # Whether short diagonals are padded on the left: those above the main one, and those below it.
+    right_aligned: tuple[bool, bool]
+
+    @classmethod
+    def of(cls, t: Site, k: Value | None) -> _Band:
+        ends = [0] if k is None else np.ravel(t.constant(k, "k")).tolist()
+        if len(ends) > 2 or ends[0] > ends[-1]:
+            raise BuildError(f"k is {ends}, but must be one diagonal, or the lowest and the highest of a band")
+        align = t.attr("align", "RIGHT_LEFT" if t.record.op.endswith("V3") else "LEFT_LEFT")
+        return cls(ends[0], ends[-1], choice("align", align, _ALIGNMENTS))
+
+    def longest(self, t: Site, x: Value) -> Any:
+        return np.minimum(t.size(x, -2) + min(self.high, 0), t.size(x, -1) - max(self.low, 0))
+
+    def margin(self, t: Site, x: Value, diagonals: Value) -> Any:
+        """How much padding comes before each of some diagonals of `x`."""
+        lengths = np.minimum(t.size(x, -2) + np.minimum(diagonals, 0), t.size(x, -1) - np.maximum(diagonals, 0))
+        above, below = map(int, self.right_aligned)
+        return (self.longest(t, x) - lengths) * t.op("Where", diagonals > 0, t.like(above, diagonals), below)
+
+
+def _flat_matrices(t: Site, x: Value) -> Any:
+    return t.reshape(x, t.sizes(x, 0, -2), t.sizes(x, -2).prod())
+
+
+def _picked(t: Site, rows: Value, places: Value, wanted: Value, otherwise: Value | None) -> Any:
+    """Elements of the last axis, where they are wanted. The other places read a spare one, as it may be empty."""
+    spared = t.op("Pad", rows, [0, 1], None, [-1])
+    return t.op("Where", wanted, t.op("Gather", spared, t.op("Where", wanted, places, -1), axis=-1), otherwise)
 
 
 @translates("MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3")
-def _set_diagonal(t: Site, x: Value, diagonal: Value, k: Value | None = None) -> Any:
-    _require_main_diagonal(t, k)
-    row = t.op("Pad", diagonal, t.vector(0, t.size(x, -1) - t.size(diagonal, -1)), None, [-1])
-    return t.op("Where", _diagonals(t, x) == 0, t.op("Unsqueeze", row, [-2]), x)
+def _set_diagonal(t: Site, x: Value, packed: Value, k: Value | None = None) -> Any:
+    band, diagonals = _Band.of(t, k), _diagonals(t, x)
+    inside = (diagonals >= band.low) & (diagonals <= band.high)
+    places = t.count_to(t.size(x, -1)) - np.maximum(diagonals, 0)
+    if band.low < band.high:
+        places = places + (band.high - diagonals) * band.longest(t, x) + band.margin(t, x, diagonals)
+        packed = _flat_matrices(t, packed)
+    return _picked(t, packed, places, inside, x)
 
 
 @translates("MatrixDiag MatrixDiagV2 MatrixDiagV3")
-def _from_diagonal(t: Site, diagonal: Value, k: Value | None = None, *form: Value) -> Any:
-    *sizes, fill = form or (t.like(0, diagonal),)
-    length = t.size(diagonal, -1)
-    rows, columns = [t.op("Where", size < 0, length, t.int64(size)) for size in sizes] or [length, length]
-    return _set_diagonal(t, t.op("Expand", fill, t.vector(t.sizes(diagonal, 0, -1), rows, columns)), diagonal, k)
+def _from_diagonal(t: Site, packed: Value, k: Value | None = None, *form: Value) -> Any:
+    *given, fill = form or (t.like(0, packed),)
+    band, length = _Band.of(t, k), t.size(packed, -1)
+    least = t.vector(length - min(band.high, 0), length + max(band.low, 0))
+    sizes = t.vector(*given) if given else t.b.literal([-1, -1], INT64)
+    # If neither size is given, the matrix is square.
+    sizes = t.op("Where", sizes < 0, t.op("Where", (sizes < 0).all(), least.max(), least), sizes)
+    shape = t.vector(t.sizes(packed, 0, -1 - (band.low < band.high)), sizes)
+    return _set_diagonal(t, t.op("Expand", fill, shape), packed, k)
 
 
 @translates("MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3")
 def _diagonal(t: Site, x: Value, k: Value | None = None, fill: Value | None = None) -> Any:
-    _require_main_diagonal(t, k)
-    rows, columns = t.size(x, -2), t.size(x, -1)
-    flat = t.reshape(x, t.sizes(x, 0, -2), rows * columns)
-    return t.op("Gather", flat, t.count_to(np.minimum(rows, columns)) * (columns + 1), axis=-1)
+    band, width = _Band.of(t, k), t.size(x, -1)
+    steps = t.count_to(band.longest(t, x))
+    if band.low == band.high:
+        return t.op(
+            "Gather", _flat_matrices(t, x), steps * (width + 1) + max(band.low, 0) - min(band.low, 0) * width, axis=-1
+        )
+    diagonals = t.op("Range", t.like(band.high, width), band.low - 1, -1)[:, None]
+    steps = steps - band.margin(t, x, diagonals)
+    rows, columns = steps - np.minimum(diagonals, 0), steps + np.maximum(diagonals, 0)
+    inside = (steps >= 0) & (rows < t.size(x, -2)) & (columns < width)
+    return _picked(t, _flat_matrices(t, x), rows * width + columns, inside, fill)
 
 
 @translates("Diag")

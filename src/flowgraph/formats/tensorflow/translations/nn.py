@@ -54,7 +54,9 @@ class _Window:
         if data_format not in ("NHWC", "NCHW", "NDHWC", "NCDHW"):
             raise BuildError(f"the data_format {data_format} is not supported")
         steps, gaps = (_spatial(each, data_format) for each in (t.attr("strides", strides), t.attr("dilations", ())))
-        return cls(data_format, steps, gaps, t.attr("padding", ""), [pair[side] for side in (0, 1) for pair in pairs])
+        if (padding := t.attr("padding")) not in ("SAME", "VALID", "EXPLICIT"):
+            raise BuildError(f"its padding is {padding!r}, but must be SAME, VALID or EXPLICIT")
+        return cls(data_format, steps, gaps, padding, [pair[side] for side in (0, 1) for pair in pairs])
 
     def attributes(self) -> dict[str, Any]:
         padding = {"auto_pad": "SAME_UPPER"} if self.padding == "SAME" else {"pads": self.pads}
@@ -112,6 +114,8 @@ def _filter_gradient(t: Site, x: Value, shape: Value, gradient: Value) -> Any:
     window, sizes = _Window.of(t), t.int64(shape)
     order = [window.data_format.index(letter) for letter in "CNHW"]
     image, filters = (t.op("Transpose", each, perm=order) for each in (x, gradient))
+    # An empty gradient would be a window without taps, so it gets a row of zeros.
+    filters = t.op("Pad", filters, t.vector(0, 0, t.int64(t.sizes(filters, 2) == 0)), None, [2, 3])
     reach = (t.sizes(filters, 2) - 1) * window.strides + (sizes[:2] - 1) * window.dilations + 1
     before, after = window.margins(reach - t.sizes(image, 2))
     padded = t.op("Pad", image, t.vector(0, 0, before, 0, 0, after))
@@ -122,7 +126,10 @@ def _filter_gradient(t: Site, x: Value, shape: Value, gradient: Value) -> Any:
 def _pool(op: str, t: Site, x: Value, *operands: Value, ksize: tuple[int, ...] = ()) -> Any:
     sizes, strides = [t.constant(each, "window") for each in operands] or (ksize, ())
     window = _Window.of(t, strides)
-    image = channels_first(t, x, window.data_format)
+    # Only in two dimensions does TensorFlow always skip NaN.
+    image = channels_first(
+        t, t.at_least_lowest(x) if t.record.op in ("MaxPool", "MaxPoolV2") else x, window.data_format
+    )
     pooled = t.op(op, image, kernel_shape=_spatial(sizes, window.data_format), **window.attributes())
     return in_layout(t, pooled, window.data_format)
 
@@ -134,7 +141,7 @@ translates("AvgPool AvgPool3D", "AveragePool")(_pool)
 @translates("MaxPoolGrad")
 def _max_pool_gradient(t: Site, x: Value, pooled: Value, gradient: Value, *, ksize: tuple[int, ...]) -> Any:
     window = _Window.of(t)
-    image, shares = (channels_first(t, each, window.data_format) for each in (x, gradient))
+    image, shares = (channels_first(t, each, window.data_format) for each in (t.at_least_lowest(x), gradient))
     kernel = _spatial(ksize, window.data_format)
     _, places = t.op("MaxPool", image, kernel_shape=kernel, outputs=2, **window.attributes())
     zeros = t.full(t.vector(t.op("Size", x)), 0, t.dtype(x))

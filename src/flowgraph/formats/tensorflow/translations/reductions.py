@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import and_, or_
+from operator import and_, lt, or_
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from flowgraph.ops.common import choice
 
 _REDUCTIONS = {
     "Sum": "ReduceSum", "Prod": "ReduceProd", "Mean": "ReduceMean", "Max Any": "ReduceMax", "Min All": "ReduceMin",
-    "EuclideanNorm": "ReduceL2",
 }  # fmt: skip
 
 
@@ -32,7 +31,18 @@ def _reduce(op: str, t: Site, x: Value, axes: Value, *, keep_dims: bool = False)
     return result
 
 
+@translates("EuclideanNorm")
+def _norm(t: Site, x: Value, axes: Value, *, keep_dims: bool = False) -> Any:
+    if kind_of(t.dtype(x)) == "float":
+        return _reduce("ReduceL2", t, x, axes, keep_dims=keep_dims)
+    # The squares of integers wrap around.
+    squares = _reduce("ReduceSum", t, x * x, axes, keep_dims=keep_dims)
+    return t.cast(np.sqrt(t.cast(squares, "float64")), t.dtype(x))
+
+
 def _position(op: str, t: Site, x: Value, axis: Value, *, output_type: str = "int64") -> Any:
+    if kind_of(t.dtype(x)) == "float":
+        op, x = "ArgMax", t.at_least_lowest(x if op == "ArgMax" else -x)
     x = t.cast(x, INT32) if x.dtype == BOOL else x
     return t.cast(t.op(op, x, axis=t.constant(axis, "axis"), keepdims=0), output_type)
 
@@ -62,9 +72,9 @@ def _top_k(t: Site, x: Value, count: Value | None = None, *, k: int = 0, index_t
 
 @translates("InTopKV2")
 def _in_top_k(t: Site, scores: Value, targets: Value, count: Value) -> Any:
-    valid = (targets >= 0) & (t.int64(targets) < t.size(scores, 1))
-    own = t.op("GatherElements", scores, t.op("Unsqueeze", t.op("Where", valid, targets, 0), [1]), axis=1)
-    return valid & np.isfinite(scores).all(1) & (t.int64(scores > own).sum(1) < t.int64(count))
+    is_own = t.op("Unsqueeze", t.int64(targets), [1]) == t.count_to(t.size(scores, 1))
+    own = t.op("Where", is_own, scores, 0).sum(1, keepdims=True)
+    return is_own.any(1) & np.isfinite(scores).all(1) & (t.int64(scores > own).sum(1) < t.int64(count))
 
 
 @translates("Unique", outputs="y idx")
@@ -74,17 +84,24 @@ def _unique(t: Site, x: Value, *, out_idx: str = "int32") -> Any:
 
 @translates("UniqueWithCounts", outputs="y idx count")
 def _unique_with_counts(t: Site, x: Value, *, out_idx: str = "int32") -> Any:
-    values, _, places, counts = t.op("Unique", x, sorted=0, outputs=4)
-    return values, t.cast(places, out_idx), t.cast(counts, out_idx)
+    keys = x
+    if kind_of(t.dtype(x)) == "float":
+        # No NaN equals another.
+        ranks = t.op("Unique", t.op("Where", np.isnan(x) | (x == 0), 0, x), outputs=3)[2]
+        keys = t.op("Where", np.isnan(x), -1 - t.count_to(t.size(x, 0)), ranks)
+    _, firsts, places, counts = t.op("Unique", keys, sorted=0, outputs=4)
+    return t.op("Gather", x, firsts), t.cast(places, out_idx), t.cast(counts, out_idx)
 
 
-def _bound(side: str, t: Site, rows: Value, values: Value, *, out_type: str = "int32") -> Any:
-    before = t.op(side, t.op("Unsqueeze", rows, [1]), t.op("Unsqueeze", values, [2]))
+def _bound(
+    is_before: Callable[[Any, Any], Any], t: Site, rows: Value, values: Value, *, out_type: str = "int32"
+) -> Any:
+    before = is_before(t.op("Unsqueeze", rows, [1]), t.op("Unsqueeze", values, [2]))
     return t.cast(before.sum(2), out_type)
 
 
-translates("LowerBound", "Less")(_bound)
-translates("UpperBound", "LessOrEqual")(_bound)
+translates("LowerBound", lt)(_bound)
+translates("UpperBound", lambda item, value: ~(value < item))(_bound)
 
 
 @translates("Bucketize")

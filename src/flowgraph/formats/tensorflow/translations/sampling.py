@@ -57,4 +57,6 @@ def _shuffle(t: Site, x: Value) -> Any:
 @translates("Multinomial")
 def _multinomial(t: Site, logits: Value, count: Value, *, output_dtype: str = "int64") -> Any:
     size = t.constant(count, "number of samples")
+    # A class whose logit is not finite is never drawn.
+    logits = t.op("Where", np.isfinite(logits), logits, -np.inf)
     return t.op("Multinomial", logits, sample_size=size, dtype=dtype_of(output_dtype), seed=_seed(t))

@@ -10,7 +10,7 @@ import numpy as np
 
 from flowgraph.formats.tensorflow.site import LOWEST, Site, each_of
 from flowgraph.formats.tensorflow.table import translates
-from flowgraph.ir.dtypes import INT32, INT64
+from flowgraph.ir.dtypes import INT32, INT64, kind_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 
@@ -40,21 +40,28 @@ def _rank(t: Site, x: Value) -> Any:
 def _zeros_like(t: Site, x: Value) -> Any:
     if t.is_list(x):
         return t.op("flowgraph.ListResize", t.op("flowgraph.ListResize", x, 0), t.op("flowgraph.ListLength", x))
-    return t.full(t.sizes(x), "" if t.dtype(x).hasobject else 0, t.dtype(x))
+    return t.zeros(t.sizes(x), t.dtype(x))
 
 
 @translates("LinSpace")
 def _lin_space(t: Site, start: Value, stop: Value, count: Value) -> Any:
     steps, last = t.count_to(count), np.maximum(count - 1, 1)
     points = start + t.cast(steps, t.dtype(start)) * ((stop - start) / t.cast(last, t.dtype(start)))
-    return t.op("Where", steps == last, stop, points)
+    return t.op("Where", steps == 0, start, t.op("Where", steps == last, stop, points))
+
+
+@translates("Range")
+def _range(t: Site, start: Value, limit: Value, delta: Value) -> Any:
+    if kind_of(t.dtype(start)) != "float":
+        return t.op("Range", start, limit, delta)
+    # The count and the elements are rounded in the range's own dtype, where ONNX's Range works in float64.
+    return start + t.count_to((limit - start) / delta) * delta
 
 
 _SIMPLE: dict[str, Callable[..., Any]] = {
     "OnesLike": lambda t, x: t.full(t.sizes(x), 1, t.dtype(x)),
     "Fill": lambda t, shape, x: t.op("Expand", x, t.vector(shape)),
     "BroadcastTo": lambda t, x, shape: t.op("Expand", x, t.vector(shape)),
-    "Range": lambda t, start, limit, delta: t.op("Range", start, limit, delta),
     "Reshape": lambda t, x, shape: t.reshape(x, shape),
     "ExpandDims": lambda t, x, axis: t.op("Unsqueeze", x, t.vector(axis)),
     "Tile": lambda t, x, counts: t.op("Tile", x, t.int64(counts)),

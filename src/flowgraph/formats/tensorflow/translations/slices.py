@@ -96,4 +96,6 @@ def _gradient(t: Site, shape: Value, begin: Value, end: Value, strides: Value, g
 
 
 def _masks(t: Site) -> dict[str, int]:
-    return {name: attr.i for name, attr in t.record.attr.items() if name.endswith("_mask") and name[0] != "_"}
+    return {
+        f"{kind}_mask": t.attr(f"{kind}_mask", 0) for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    }
