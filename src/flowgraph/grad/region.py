@@ -164,7 +164,7 @@ def _tap(value: Value) -> Value:
 
 
 def _extract(fetches: Sequence[Value], inputs: Sequence[Value], boundary: Sequence[Value]) -> Extract:
-    part = extract(fetches, inputs, PLACEHOLDER_OP)
+    part = extract(fetches, inputs, PLACEHOLDER_OP, unrounds=False)
     # The shapes of a loop that is still being built may widen.
     for value in boundary:
         part.copies[value].facts = Facts(without_shape(value.type))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from attrs import field, frozen
@@ -76,6 +76,15 @@ def names_defined(graph: GraphProto) -> set[str]:
 def names_used(graph: GraphProto) -> dict[str, None]:
     """All that a graph's nodes and outputs read, in a repeatable order."""
     return dict.fromkeys([*(name for node in graph.node for name in names_read(node)), *(v.name for v in graph.output)])
+
+
+def ops_reading(nodes: Sequence[NodeProto], results: Iterable[str]) -> dict[str, set[str]]:
+    """For each name that is read, by which ops. Any op may read the `results` of a function."""
+    readers = {name: {"any"} for name in results}
+    for node in nodes:
+        for name in filter(None, names_read(node)):
+            readers.setdefault(name, set()).add(node.op_type)
+    return readers
 
 
 def in_order(nodes: Sequence[NodeProto], space: Namespace) -> Iterator[NodeProto]:

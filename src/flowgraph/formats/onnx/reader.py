@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from flowgraph.builder import GraphBuilder
 from flowgraph.builder.wiring import Wiring
 from flowgraph.formats.onnx.control import LOWERINGS
 from flowgraph.formats.onnx.functions import LocalFunctions, definition, has_definition, opsets_of
-from flowgraph.formats.onnx.names import Namespace, Subgraph, declarations, in_order, names_defined
+from flowgraph.formats.onnx.halves import Halves
+from flowgraph.formats.onnx.names import Namespace, Subgraph, declarations, in_order, names_defined, ops_reading
 from flowgraph.formats.onnx.tensors import Tensors
 from flowgraph.formats.stand_ins import typed_stand_in
 from flowgraph.ir.arrays import Array
@@ -71,6 +72,8 @@ class Reader:
         self.presumed_scalars: list[Value] = []
         self._functions, self._trusts_ranks = functions or LocalFunctions(), trusts_ranks
         self._main, self._producer = Namespace({}), ""
+        # None while reading the definition of a single op, whose float16 steps are as ONNX writes them.
+        self._halves: Halves | None = None
         # The main graph's names, which no inner value may take.
         self._reserved: set[str] = set()
         self._suffixes = Counter[str]()
@@ -81,7 +84,7 @@ class Reader:
         graph, self._producer = model.graph, model.producer_name
         space = self._main = Namespace(opsets_of(model.opset_import), declared=declarations(graph))
         weights = self._initializers(graph)
-        self._reserved = names_defined(graph)
+        self._reserved, self._halves = names_defined(graph), Halves(self.b)
         for each in graph.input:
             default, type_ = weights.pop(each.name, None), protos.type_from_proto(each.type)
             if default is not None and not (isinstance(type_, TensorType) and type_.admits(default.shape)):
@@ -162,10 +165,12 @@ class Reader:
         return dense | {each.values.name: self.tensors.read(each) for each in graph.sparse_initializer}
 
     def _read_nodes(self, nodes: Sequence[NodeProto], space: Namespace) -> None:
+        readers = ops_reading(nodes, space.results)
         for node in in_order(nodes, space):
+            read_by = {op for output in node.output for op in readers.get(output, ())}
             name = protos.text(node.name or next(filter(None, node.output), node.op_type))
             try:
-                for output, value in zip(node.output, self._read_node(node, name, space)):
+                for output, value in zip(node.output, self._read_node(node, name, space, read_by)):
                     if output:
                         self._define(space, output, value)
             except Exception as error:  # Bodies and type rules are not written with every corrupt attribute in mind.
@@ -180,7 +185,7 @@ class Reader:
             self._failure = FileError(where + cause + unknown)
         return self._failure
 
-    def _read_node(self, node: NodeProto, name: str, space: Namespace) -> Sequence[Value]:
+    def _read_node(self, node: NodeProto, name: str, space: Namespace, readers: Set[str]) -> Sequence[Value]:
         inputs = [space.input(each) for each in node.input]
         attributes = self._attributes(node.attribute, space, node.output)
         count = max((port + 1 for port, output in enumerate(node.output) if output), default=len(node.output))
@@ -201,7 +206,10 @@ class Reader:
         attributes = {key: each.proto if isinstance(each, Subgraph) else each for key, each in attributes.items()}
         required = sum(each.arity == "single" for each in op.schema.outputs)
         variadic = any(each.arity == "variadic" for each in op.schema.outputs)
-        return self.b.apply(op, inputs, attributes, len(node.output) if variadic else max(count, required), name=name)
+        count = len(node.output) if variadic else max(count, required)
+        if self._halves is None:
+            return self.b.apply(op, inputs, attributes, count, name=name)
+        return self._halves.apply(Call(op, inputs, attributes, count), name, readers)
 
     def _op(self, node: NodeProto, attributes: Mapping[str, Any], space: Namespace) -> Op:
         name, domain = protos.text(node.op_type), registry.canonical(protos.text(node.domain))
