@@ -1,5 +1,5 @@
 import numpy as np
-from nn_cases import assert_refused, combinations, each, normal
+from nn_cases import assert_refused, combinations, each, normal, run_op
 from oracle import assert_op_matches
 
 HEADS = {"q_num_heads": 4, "kv_num_heads": 2}
@@ -49,3 +49,12 @@ def test_bad_input_is_named():
     assert_refused("4 heads do not divide into 3", "Attention", [Q, V, V], q_num_heads=4, kv_num_heads=3)
     assert_refused("frame_step is 0", "STFT", [normal(1, 9, 1), np.array(0), normal(4)], constants=[1])
     assert_refused("no one-sided spectrum", "DFT", [normal(1, 9, 2)], onesided=1)
+
+
+def test_the_faint_bins_of_a_steady_signal_do_not_cancel_to_zero(engine):
+    """The Kokoro speech model divides by them in its pauses, and one 0 / 0 makes the whole waveform NaN."""
+    window = np.hanning(21)[:-1].astype(np.float32)
+    signal = np.float32(np.linspace(0.05, 0.1, 50)[:, None, None] * np.ones((20, 1)))
+    (y,) = run_op("STFT", [signal, np.array(5), window], 17, engine)
+    exact = signal[:, 0] * np.fft.rfft(np.float64(window)).real
+    np.testing.assert_allclose(y[:, 0, :, 0], exact, rtol=1e-5)

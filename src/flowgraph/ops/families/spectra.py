@@ -68,7 +68,8 @@ def stft(x: Array, step: Array, window: Array | None = None, length: Array | Non
     count = _positive(length, "frame_length") if length is not None else x.shape[1] if window is None else window.size
     if count > x.shape[1] or (window is not None and window.shape != (count,)):
         raise ValueError(f"frames of {count} samples must fit the signal, and be as long as the window")
-    frames = sliding_window_view(_from_parts(x), count, 1)[:, :: _positive(step, "frame_step")]
+    # In float32 a faint bin can cancel to exactly 0, and a vocoder's phase, atan(imag / real), is then NaN.
+    frames = sliding_window_view(_from_parts(x.astype(np.float64)), count, 1)[:, :: _positive(step, "frame_step")]
     return like(_spectrum(frames if window is None else frames * widened(window), None, -1, onesided), x)
 
 
