@@ -21,22 +21,31 @@ Of onnxruntime's own `com.microsoft` ops only Tokenizer is built in, and it cann
 
 | Op | Behaviour to know |
 | --- | --- |
+| AveragePool | With `count_include_pad`, what `ceil_mode` reads past the padding counts only if there are dilations. |
 | Cast | A float becomes a string of 8 significant digits, as in onnxruntime. |
 | DequantizePacked | The GGUF formats that need a grid codebook (`iq1_*`, `iq2_*`, `iq3_*`) are refused. |
 | Div, Mod | Integer division by zero is an error. |
 | ImageDecoder | It is not supported. |
+| LSTM, GRU, RNN | A NaN spreads, as in PyTorch, where onnxruntime may give numbers. A row of length 0 ends in zeros. |
+| Normalizer | `MAX` divides by the largest magnitude, as scikit-learn does. onnxruntime takes the signed maximum. |
 | OneHot | Before opset 11 a negative index selects nothing, as specified. onnxruntime counts it from the back. |
 | Random ops | A `seed` fixes the series of draws of a session. The numbers differ from other runtimes'. |
 | ReduceMean | The mean of nothing is 0, as in onnxruntime. |
+| Resize | Positions are exact. onnxruntime's are float32, so `nearest` can be a pixel off there. |
+| Resize | Interpolated integers are rounded. onnxruntime truncates them in the linear mode. |
+| Resize | In opset 10, `nearest` rounds down in files from PyTorch and tf2onnx. In others it rounds up when shrinking. |
 | Slice | Going backwards, an end of 2³¹ - 1 or 2⁶³ - 1 takes nothing, as specified. onnxruntime goes to the front. |
 | SplitToSequence | `keepdims=0` also applies with a scalar `split`, as in onnxruntime. |
 | Squeeze | An empty list of axes removes none. onnxruntime removes every axis of length 1. |
 | STFT | A real signal may lack its last axis, as in onnxruntime. |
 | StringNormalizer | `locale` is ignored. Case changes follow Unicode, letter by letter. |
+| SVMClassifier | With two classes and raw scores, the first column is scikit-learn's `decision_function`. |
 | Tokenizer | A match shorter than `mincharnum` is skipped whole. onnxruntime searches again inside it. |
 | TreeEnsemble | `post_transform` 1 is softmax and 2 is logistic, as specified. onnxruntime swaps them. |
-| TreeEnsembleClassifier | If both of two classes have votes, it gives the listed labels. onnxruntime gives 0 or 1. |
-| TreeEnsembleRegressor | With one target, only the first vote of each leaf counts, as in onnxruntime. |
+| Trees, linear models, SVMs | `post_transform` also applies to one column of scores. onnxruntime mostly skips it. |
+| TreeEnsembleClassifier | The label is the listed class with the highest score. With two, onnxruntime's may not be. |
+| TreeEnsembleClassifier | Votes for only one of two classes are the second class's probability or margin. |
+| TreeEnsembleRegressor | All votes count, but a leaf that repeats its own id, as skl2onnx writes it, gives it once. |
 | TreeEnsembleRegressor | A target that no leaf votes for has its base value. onnxruntime gives 0. |
 """
 MARKS = {"single": "", "optional": "?", "variadic": "..."}
