@@ -33,7 +33,7 @@ Of onnxruntime's own `com.microsoft` ops only Tokenizer is built in, and it cann
 | ReduceMean | The mean of nothing is 0, as in onnxruntime. |
 | Resize | Positions are exact. onnxruntime's are float32, so `nearest` can be a pixel off there. |
 | Resize | Interpolated integers are rounded. onnxruntime truncates them in the linear mode. |
-| Resize | In opset 10, `nearest` rounds down in files from PyTorch and tf2onnx. In others it rounds up when shrinking. |
+| Resize | In opset 10, `nearest` rounds down in files from PyTorch and tf2onnx. In others, up when shrinking. |
 | Slice | Going backwards, an end of 2³¹ - 1 or 2⁶³ - 1 takes nothing, as specified. onnxruntime goes to the front. |
 | SplitToSequence | `keepdims=0` also applies with a scalar `split`, as in onnxruntime. |
 | Squeeze | An empty list of axes removes none. onnxruntime removes every axis of length 1. |

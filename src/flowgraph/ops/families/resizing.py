@@ -159,7 +159,7 @@ def resize(
         return np.empty([axes[index].new if index in axes else size for index, size in enumerate(x.shape)], x.dtype)
     is_nearest = attributes["mode"] == "nearest"
     y = x if is_nearest else x.astype(np.result_type(widened(x), np.float32), copy=False)
-    outside = []
+    outside: list[tuple[Any, ...]] = []
     # Shrinking first leaves less for the other axes to do.
     for index, axis in sorted(axes.items(), key=lambda item: (item[1].scale, -item[0])):
         if axis == _Axis(axis.old, axis.old, Fraction(1)):
