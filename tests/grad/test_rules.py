@@ -92,8 +92,8 @@ CASES = [
 
 
 def test_every_rule_has_a_case():
-    # The rules for lists are covered in test_loops.py, and Widen's in onnx/test_float16.py.
-    assert RULES.keys() - lists.RULES.keys() - {"flowgraph.Widen"} == {op for op, _, _ in CASES}
+    # The rules for lists are covered in test_loops.py.
+    assert RULES.keys() - lists.RULES.keys() == {op for op, _, _ in CASES}
 
 
 @pytest.mark.parametrize("shapes_are_known", [True, False])

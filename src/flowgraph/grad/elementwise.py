@@ -142,7 +142,6 @@ _UNARY: dict[str, Rule] = {
     "Swish": _swish,
     "Cast": lambda s: s.g.astype(s.x.dtype),
     "CastLike": lambda s: s.g.astype(s.x.dtype),
-    "flowgraph.Widen": lambda s: s.g.astype(s.x.dtype),
     "Softmax": lambda s: s.y * (s.g - (s.g * s.y).sum(s["axis"], keepdims=True)),
     "LogSoftmax": lambda s: s.g - np.exp(s.y) * s.g.sum(s["axis"], keepdims=True),
     "CumSum": lambda s: s.op("CumSum", s.g, s.input(1), exclusive=s["exclusive"], reverse=1 - s["reverse"]),

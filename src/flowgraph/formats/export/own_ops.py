@@ -41,11 +41,6 @@ def _scatter_add(b: Draft, node: Node) -> Any:
     return b.op("ScatterElements", zeros, places, updates.reshape(spread), axis=1, reduction="add").reshape(shape)
 
 
-@rewrites("flowgraph.Widen")
-def _widen(b: Draft, node: Node) -> Any:
-    return node.input(0).astype(np.float32)
-
-
 @rewrites("flowgraph.Expect")
 def _expect(b: Draft, node: Node) -> Any:
     pairs = zip(node.wired_inputs(), node.attributes["values"])
