@@ -40,7 +40,7 @@ IMAGE = np.arange(96).reshape(1, 4, 4, 6)
 # For each op, the inputs and attributes of some cases. Those not listed are unary and elementwise.
 CASES = {
     **{name: [(PAIRS, {})] for name in ("flowgraph.Atan2", "flowgraph.Hypot", "Mean")},
-    **{name: [(np.meshgrid([7, -7, 0.5, 6], [2, -2, 0.1, 3]), {})] for name in ("flowgraph.FloorDiv", "Mod")},
+    **{name: [(np.meshgrid([7, -7, 0.5, 6], [2, -2, 1.1, 3]), {})] for name in ("flowgraph.FloorDiv", "Mod")},
     **{
         name: [([IMAGE], {"blocksize": 2, "mode": m}) for m in ("DCR", "CRD")]
         for name in ("DepthToSpace", "SpaceToDepth")
@@ -49,13 +49,16 @@ CASES = {
     "HammingWindow": [([np.int32(size)], {"periodic": each}) for size in (0, 1, 6) for each in (0, 1)],
     "flowgraph.Pick": [([IMAGE, np.int32(0), np.int32(-1)], {})],
 }
-DECOMPOSED = [op for op in fg.ops.all_ops() if op.decomposition and op.remake is None]
+TYPED = [
+    (op, dtype)
+    for op in fg.ops.all_ops()
+    if op.decomposition and (op.full_name in CASES or Trait.ELEMENTWISE in op.traits)
+    for dtype in ("float16", "float32", "float64", "int32")
+    if dtype in op.schema.constraints.get(op.schema.inputs[0].variable, [dtype])
+]
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-@pytest.mark.parametrize(
-    "op", [op for op in DECOMPOSED if op.full_name in CASES or Trait.ELEMENTWISE in op.traits], ids=repr
-)
+@pytest.mark.parametrize(("op", "dtype"), TYPED, ids=str)
 def test_a_decomposition_gives_what_the_kernel_does(op, dtype):
     for given, attributes in CASES.get(op.full_name, [([EDGES], {})]):
         arrays = [each if isinstance(each, np.int32) else np.array(each, dtype) for each in given]
@@ -63,5 +66,5 @@ def test_a_decomposition_gives_what_the_kernel_does(op, dtype):
         y = b.op(op, *(b.placeholder("x", each.dtype) for each in arrays), **attributes)
         with np.errstate(all="ignore"):
             expected, got = op.prepare(y.node)(*arrays), prepare_composite(y.node)(*arrays)
-        precision = np.finfo(expected.dtype).eps
+        precision = np.finfo(expected.dtype).eps if expected.dtype.kind == "f" else 0
         np.testing.assert_allclose(got, expected, rtol=8 * precision, atol=precision, strict=True)

@@ -29,11 +29,6 @@ from flowgraph.passes import optimise
 
 # Marks an x that is computed from another x. Unlike an Identity, it keeps a variable of its own when it is recovered.
 TAP = evolve(lookup("Identity"), domain=OWN, name="Tap", prepare=None, traits=Trait.NONE)
-# Their integer inputs are data. Those of other ops are shapes and axes, from which types follow.
-_READ_INTEGERS_AS_DATA = frozenset({
-    "Cast", "CastLike", "Gather", "GatherElements", "GatherND", "OneHot", "Pow", "ReverseSequence", "ScatterElements",
-    "ScatterND", "flowgraph.ListGather", "flowgraph.ListScatter", "flowgraph.ScatterAdd",
-})  # fmt: skip
 
 
 class PlainLoop(NamedTuple):
@@ -132,7 +127,7 @@ def _feedable(nodes: Sequence[Node]) -> list[Value]:
     sizes = [
         value
         for node in nodes
-        if node.kind not in _READ_INTEGERS_AS_DATA and any(is_continuous(each.type) for each in node.outputs)
+        if Trait.INTEGER_DATA not in node.op.traits and any(is_continuous(each.type) for each in node.outputs)
         for value in node.wired_inputs()
         if _is_integer(value) and value.facts.elements is not None
     ]

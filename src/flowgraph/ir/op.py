@@ -74,6 +74,8 @@ class Trait(Flag):
     MEASURES = auto()
     # Of its second input it reads only the dtype.
     CASTS_LIKE = auto()
+    # Its integer inputs are numbers or positions. Those of other ops on floats are shapes and axes.
+    INTEGER_DATA = auto()
     # Its result does not change when its inputs change a little.
     FLAT = auto()
     # On numbers it fails only if their shapes do not fit, and its type rule then finds no shape.

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from flowgraph.ir.arrays import as_token
 from flowgraph.ir.errors import BuildError
@@ -61,7 +61,8 @@ class _Question:
     """All that a decomposition may read."""
 
     key: Hashable
-    node: Node = field(eq=False)
+    # It has no inputs. They, or the node, would keep the user's graph alive.
+    call: Call = field(eq=False)
     operands: Sequence[Facts | None] = field(eq=False)
 
 
@@ -71,7 +72,9 @@ def decomposed(node: Node, operands: Sequence[Facts | None]) -> Scratch | None:
     inputs = tuple(each and (each.type, key_of(each.elements)) for each in shown)
     key = (node.op, attributes_key(node.attributes), len(node.outputs), inputs)
     # Each random node draws from a sequence of its own.
-    return (_answer if node.op.deterministic else _answer.__wrapped__)(_Question(key, node, shown))
+    return (_answer if node.op.deterministic else _answer.__wrapped__)(
+        _Question(key, Call(node.op, (), node.attributes, len(node.outputs)), shown)
+    )
 
 
 def _if_small(constant: Any) -> Any:
@@ -80,12 +83,12 @@ def _if_small(constant: Any) -> Any:
 
 @lru_cache(maxsize=512)
 def _answer(question: _Question) -> Scratch | None:
-    node, count = question.node, len(question.node.outputs)
-    if (decomposition := node.op.decomposition) is None:
+    call, count = question.call, question.call.outputs
+    if (decomposition := call.op.decomposition) is None:
         return None
 
     def emit(b: Any, *inputs: Value | None) -> Any:
-        returned = decomposition(b, Call(node.op, inputs, node.attributes, count))
+        returned = decomposition(b, evolve(call, inputs=inputs))
         return returned[:count] if isinstance(returned, list | tuple) else returned
 
     found = scratch(emit, question.operands)

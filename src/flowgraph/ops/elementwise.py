@@ -152,7 +152,7 @@ _ROWS: list[tuple[str, int, str, frozenset[str], Kernel]] = [
 ]
 _TRAITS = {
     "Div": Trait.DIVIDES, "Mod": Trait.DIVIDES, "FloorDiv": Trait.DIVIDES | Trait.FLAT,
-    "Sign": Trait.FLAT, "Floor": Trait.FLAT, "Ceil": Trait.FLAT, "Round": Trait.FLAT,
+    "Sign": Trait.FLAT, "Floor": Trait.FLAT, "Ceil": Trait.FLAT, "Round": Trait.FLAT, "Pow": Trait.INTEGER_DATA,
 }  # fmt: skip
 
 for _full_name, _since, _signature, _dtypes, _kernel in _ROWS:

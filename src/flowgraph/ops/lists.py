@@ -13,6 +13,7 @@ from flowgraph.ir.containers import TensorList
 from flowgraph.ir.dtypes import INT64, STRING, from_code
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Node, Value
+from flowgraph.ir.op import Trait
 from flowgraph.ir.types import UNKNOWN, Dimension, ListType, Shape, TensorType, Type, join
 from flowgraph.ops.signatures import INDEXES, like_first_input, own_op
 
@@ -178,7 +179,14 @@ def stack(items: TensorList, element_shape: Array | None = None) -> Array:
     return _stacked(items, range(items.length), element_shape) if packed is None else packed
 
 
-@own_op("ListGather", "list: L, indices: I, element_shape?: J -> tensor", _gathered_type, I=INDEXES, J=INDEXES)
+@own_op(
+    "ListGather",
+    "list: L, indices: I, element_shape?: J -> tensor",
+    _gathered_type,
+    I=INDEXES,
+    J=INDEXES,
+    traits=Trait.INTEGER_DATA,
+)
 def gather(items: TensorList, indices: Array, element_shape: Array | None = None) -> Array:
     """ListStack of the elements at a vector of indices."""
     if indices.ndim != 1:
@@ -190,7 +198,9 @@ def gather(items: TensorList, indices: Array, element_shape: Array | None = None
     return _stacked(items, indices.tolist(), element_shape) if packed is None else packed[indices]
 
 
-@own_op("ListScatter", "list: L, indices: I, tensor: T -> result", _scattered_type, I=INDEXES)
+@own_op(
+    "ListScatter", "list: L, indices: I, tensor: T -> result", _scattered_type, I=INDEXES, traits=Trait.INTEGER_DATA
+)
 def scatter(
     items: TensorList, indices: Array, tensor: Array, *, grow: int = 0, once: int = 0, add: int = 0
 ) -> TensorList:

@@ -22,7 +22,7 @@ from flowgraph.control.structured import (
     read_by,
     walk,
 )
-from flowgraph.exec.kernels import Seen, is_observed
+from flowgraph.exec.kernels import Seen, is_foreign, is_observed
 from flowgraph.exec.native.counting import trip_count
 from flowgraph.exec.native.list_types import ListTypes
 from flowgraph.exec.native.shapes import (
@@ -199,7 +199,7 @@ class _Specialiser:
             if given[0].type != TensorType(BOOL, ()):
                 raise Unfixed(f"the predicate of {node} is not a bool of rank 0")
             return []
-        if node.kind == "flowgraph.Pick" and (parts := decompose(step, step.inputs)) is not None:
+        if (node.kind == "flowgraph.Pick" or is_foreign(node)) and (parts := decompose(step, step.inputs)) is not None:
             for part in parts.steps:
                 self.step(part)
             return [self.value(var) for var in parts.results]
@@ -223,7 +223,7 @@ class _Specialiser:
         if node.op.deterministic and all(var in self.deciders for var in variable):
             self.deciders.update(dict.fromkeys(outputs, self.deciding(variable)))
         self.has_effects |= not node.op.deterministic and node.kind != "flowgraph.Assert"
-        self.emit(Apply(node, inputs, list(outputs)))
+        self.emit(Apply(node, inputs, list(outputs), step.stands_for))
         if node.kind == "flowgraph.ListElementShape":  # The step stays, to check that the list has been written.
             return [constant(np.array(self.lists.families[given[0]].shape, INT64))]
         return outputs

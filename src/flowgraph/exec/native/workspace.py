@@ -82,7 +82,9 @@ class Workspace:
                 if isinstance(error, Retreat) or not isinstance(error, Exception):
                     raise
                 inputs = [() if var and isinstance(var.type, ListType) else stand_in(var) for var in site.step.inputs]
-                raise KernelFailed(site.step.node, inputs, tuple(zip(site.frames, self.words[ARGUMENTS:]))) from error
+                raise KernelFailed(
+                    site.step.culprit, inputs, tuple(zip(site.frames, self.words[ARGUMENTS:]))
+                ) from error
         elif isinstance(site, layout.Grow):
             self._grow(self._header_at(self.words[start]), self.words[start + 1], site.item_bytes)
         elif isinstance(site, layout.Stray):

@@ -50,7 +50,7 @@ def unbroadcast(x: Array, shape: Array) -> Any:
 
 @own_op(
     "ScatterAdd", "shape: I, indices: J, updates: T -> y: T", lambda node: _shaped(node.input(2), node.input(0)),
-    I=INDEXES, J=INDEXES,
+    I=INDEXES, J=INDEXES, traits=Trait.INTEGER_DATA,
 )  # fmt: skip
 def scatter_add(shape: Array, indices: Array, updates: Array, *, axis: int = 0) -> Array:
     """Zeros of a shape, with each update added where Gather along `axis` would have taken it from."""

@@ -92,13 +92,13 @@ def _type_by_example(node: Node) -> list[Type]:
     return [UNKNOWN if dtype is None else TensorType(dtype, node.input(0).static_shape)]
 
 
-@prepared("Cast", infer=_type_by_attribute, traits=Trait.ELEMENTWISE | Trait.SAFE)
+@prepared("Cast", infer=_type_by_attribute, traits=Trait.INTEGER_DATA | Trait.ELEMENTWISE | Trait.SAFE)
 def cast(node: Node) -> Kernel:
     given = node.attributes
     return partial(convert, dtype=from_code(given["to"]), saturate=given["saturate"], round_mode=given["round_mode"])
 
 
-@kernel("CastLike", infer=_type_by_example, traits=Trait.CASTS_LIKE)
+@kernel("CastLike", infer=_type_by_example, traits=Trait.INTEGER_DATA | Trait.CASTS_LIKE)
 def cast_like(x: Array, like: Array, *, saturate: int, round_mode: str) -> Any:
     return convert(x, like.dtype, saturate, round_mode)
 

@@ -24,7 +24,7 @@ def _select(data: Array, key: Key) -> Any:
     return data[(*key, ...)] if data.dtype.hasobject else data[key]
 
 
-@kernel("Gather", traits=Trait.MOVES)
+@kernel("Gather", traits=Trait.INTEGER_DATA | Trait.MOVES)
 def gather(data: Array, indices: Array, *, axis: int) -> Any:
     if axis == 0 and data.ndim and not data.dtype.hasobject:
         return data[indices]
@@ -60,7 +60,7 @@ def _elements_key(data: Array, indices: Array, axis: int) -> Key:
     return tuple(key)
 
 
-@kernel("GatherElements", traits=Trait.MOVES)
+@kernel("GatherElements", traits=Trait.INTEGER_DATA | Trait.MOVES)
 def gather_elements(data: Array, indices: Array, *, axis: int) -> Any:
     return data[_elements_key(data, indices, axis)]
 
@@ -74,7 +74,7 @@ def _tuples_key(data: Array, indices: Array, batch_dims: int = 0) -> Key:
     return (*batches, *(indices[..., entry] for entry in range(indices.shape[-1])))
 
 
-@kernel("GatherND", traits=Trait.MOVES)
+@kernel("GatherND", traits=Trait.INTEGER_DATA | Trait.MOVES)
 def gather_nd(data: Array, indices: Array, *, batch_dims: int) -> Any:
     if indices.shape[-1:] == (0,):
         raise ValueError("an index must have at least one entry")
@@ -120,7 +120,7 @@ def _require_shape(updates: Array, shape: tuple[int, ...]) -> None:
         raise ValueError(f"the updates have the shape {updates.shape}, but the indices call for {shape}")
 
 
-@kernel("ScatterElements")
+@kernel("ScatterElements", traits=Trait.INTEGER_DATA)
 def scatter_elements(data: Array, indices: Array, updates: Array, *, axis: int, reduction: str) -> Array:
     _require_shape(updates, indices.shape)
     return _scattered(data, _elements_key(data, indices, axis), updates, reduction)
@@ -131,7 +131,7 @@ def _scatter(b: Emitter, call: Call) -> Any:
     return b.op("ScatterElements", *call.inputs, **call.attributes)
 
 
-@kernel("ScatterND")
+@kernel("ScatterND", traits=Trait.INTEGER_DATA)
 def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
     key = _tuples_key(data, indices)
     _require_shape(updates, indices.shape[:-1] + data.shape[len(key) :])
@@ -170,7 +170,7 @@ def non_zero(data: Array) -> Array:
     return np.argwhere(data).T.astype(np.int64, copy=False)
 
 
-@kernel("OneHot")
+@kernel("OneHot", traits=Trait.INTEGER_DATA)
 def one_hot(indices: Array, depth: Array, values: Array, *, axis: int) -> Array:
     classes = int(single(depth, "depth"))
     if classes < 1 or values.shape != (2,):

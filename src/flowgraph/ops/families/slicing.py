@@ -140,7 +140,7 @@ def trilu(data: Array, k: Array | None = None, *, upper: int) -> Array:
     return np.where(diagonals >= offset if upper else diagonals <= offset, data, np.array(_blank(data), data.dtype))
 
 
-@kernel("ReverseSequence", traits=Trait.MOVES)
+@kernel("ReverseSequence", traits=Trait.INTEGER_DATA | Trait.MOVES)
 def reverse_sequence(data: Array, lengths: Array, *, batch_axis: int, time_axis: int) -> Array:
     if {batch_axis, time_axis} != {0, 1} or data.ndim < 2:
         raise ValueError("batch_axis and time_axis must be the first two axes of the data")
