@@ -52,8 +52,11 @@ def by_numpy(expression, arrays):
             return None
 
 
-def assert_like_numpy(expression, cases, engine="python", *, known=True, may_refuse=False, ulps=0):
+def assert_like_numpy(expression, cases, engine="python", *, known=True, may_refuse=False, ulps=None):
     """Each case gives the arrays by name. All that numpy computes go into one graph, and run at once."""
+    if engine == "native" and re.search(r"np\.(exp|log\d|log\(|sin|cos|tan|arc|pow)|\*\*", expression):
+        # It has elementary functions of its own, which round in other ways.
+        ulps = 4 if ulps is None else ulps
     b, feeds, checks = fg.GraphBuilder(), {}, []
     for arrays in cases:
         wanted, dtypes = by_numpy(expression, arrays), [str(each.dtype) for each in arrays.values()]
@@ -137,14 +140,14 @@ x[0, 0, 0, 0]; x[()]
 
 
 @pytest.mark.parametrize("expression", UNARY)
-def test_one_operand(expression):
+def test_one_operand(engine, expression):
     # A Python number that overflows a float16 is refused, where numpy warns.
-    assert_like_numpy(expression, [{"x": samples(each)} for each in DTYPES], may_refuse="2**63" in expression)
+    assert_like_numpy(expression, [{"x": samples(each)} for each in DTYPES], engine, may_refuse="2**63" in expression)
 
 
 @pytest.mark.parametrize("expression", BINARY)
-def test_two_operands(expression):
-    assert_like_numpy(expression, [{"x": samples(x)[:, None], "y": samples(y)} for x, y in PAIRS])
+def test_two_operands(engine, expression):
+    assert_like_numpy(expression, [{"x": samples(x)[:, None], "y": samples(y)} for x, y in PAIRS], engine)
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -154,8 +157,8 @@ def test_products(expression, known):
 
 
 @pytest.mark.parametrize("expression", REDUCTIONS)
-def test_reductions(expression):
-    assert_like_numpy(expression, [{"x": ordinary(each)} for each in DTYPES], ulps=4)
+def test_reductions(engine, expression):
+    assert_like_numpy(expression, [{"x": ordinary(each)} for each in DTYPES], engine, ulps=4)
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -186,7 +189,7 @@ def test_arrangements(expression, known):
     ],
 )
 def test_exact_cases_on_every_engine(engine, expression, x):
-    assert_like_numpy(expression, [{"x": x}], engine)
+    assert_like_numpy(expression, [{"x": x}], engine, ulps=0)
 
 
 def test_every_function_has_a_case():

@@ -159,6 +159,14 @@ def test_a_result_is_rounded_only_to_a_declared_dtype(engine, function, options,
     np.testing.assert_array_equal(run(x, engine=engine), wanted, strict=True)
 
 
+def test_arithmetic_on_an_unknown_dtype_is_refused():
+    ops.register("Mine", deterministic=False)(lambda: 0.5)
+    b = fg.GraphBuilder()
+    with pytest.raises(fg.BuildError, match=r"not known.*astype"):
+        b.op("Mine") / 2
+    assert fg.Session(b.graph).run(b.op("Mine").astype(float) / 2) == 0.25
+
+
 def test_a_file_keeps_the_dtype_that_it_was_saved_with(tmp_path):
     ops.register("Mine")(scaled)
     b = fg.GraphBuilder()

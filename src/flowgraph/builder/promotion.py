@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.builder.operands import Operand, adapts, constant_array
+from flowgraph.builder.scopes import users_line
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.dtypes import DType, as_dtype, kind_of, name_of
 from flowgraph.ir.errors import BuildError
@@ -29,6 +30,12 @@ def is_python_number(x: Operand) -> bool:
 
 
 def dtype_of(x: Operand) -> DType | None:
+    """None is only for a file's tensors, which come from ops that cannot run. For others a guess could be wrong."""
+    if isinstance(x, Value) and x.dtype is None and users_line() is not None:
+        raise BuildError(
+            f"numpy's result depends on the dtype of {x!r}, which is not known. State it with `.astype(...)` or, for "
+            "an op of your own, with `infer=`."
+        )
     return x.dtype if isinstance(x, Value) else constant_array(x).dtype
 
 

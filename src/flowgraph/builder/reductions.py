@@ -28,8 +28,8 @@ def _reduce(op: str, b: Wiring, x: Value, axis: Axis = None, *, keepdims: bool =
 
 def _for_totals(b: Wiring, x: Value, dtype: Any) -> Any:
     """Unless a dtype is given, bools and integers add up and multiply in 64 bits."""
-    if dtype is None and x.dtype is not None and is_whole(x):
-        dtype = "uint64" if x.dtype.kind == "u" else "int64"
+    if dtype is None and is_whole(x):
+        dtype = "uint64" if np.dtype(x.dtype).kind == "u" else "int64"
     return x if dtype is None else x.astype(dtype)
 
 
