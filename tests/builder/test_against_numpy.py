@@ -69,7 +69,7 @@ def assert_like_numpy(expression, cases, engine="python", *, known=True, may_ref
             continue
         if wanted is None:
             with pytest.raises(fg.RunError):
-                print(dtypes, fg.Session(b.graph, engine).run(result, feeds))
+                fg.Session(b.graph, engine).run(result, feeds)
         else:
             checks.append((result, wanted, dtypes))
     for got, (result, wanted, dtypes) in zip(fg.Session(b.graph, engine).run([c[0] for c in checks], feeds), checks):

@@ -133,9 +133,9 @@ def test_a_constant_does_not_follow_its_array(lend):
 def test_a_constant_does_not_follow_its_file(tmp_path):
     np.save(path := tmp_path / "weights.npy", np.ones(1000))
     b = fg.GraphBuilder()
-    total = b.constant(np.load(path, mmap_mode="r")).sum()
+    total = b.constant(mapped := np.load(path, mmap_mode="r")).sum()
     np.save(path, np.zeros(1000))
-    assert fg.Session(b.graph).run(total) == 1000
+    assert fg.Session(b.graph).run([total, b.constant(mapped).sum()]) == [1000, 0]
 
 
 def test_constants_share_what_is_already_ours():

@@ -13,6 +13,7 @@ from oracle import load
 
 import flowgraph as fg
 from flowgraph.formats.flow import container
+from flowgraph.ir.arrays import sealed
 
 VERSION_1 = Path(__file__).parent / "data" / "version1.flow"
 
@@ -135,9 +136,10 @@ def test_a_shared_tensor_is_stored_once(path):
 
 def test_weights_over_2_gb(path):
     array = np.zeros(2**31 + 64, np.uint8)
-    array[-1], array.flags.writeable = 7, False
+    array[-1] = 7
     b = fg.GraphBuilder()
-    b.op("Gather", b.constant(array), -1, name="last")
+    # Sealing it spares the builder a copy.
+    b.op("Gather", b.constant(sealed(array)), -1, name="last")
     b.constant(np.arange(100), name="after")
     last, after = fg.Session(reloaded(b.graph, path)).run(["last", "after"])
     path.unlink()

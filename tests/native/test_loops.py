@@ -43,7 +43,7 @@ class Writer:
                 case 5:
                     lists.append(list_op(b, "Set", items, at, b.op("Gather", x, at)))
                 case 6:
-                    lists.append(list_op(b, "Append", items, x.sum(0)))
+                    lists.append(list_op(b, "Append", items, x.sum(0, x.dtype)))
                 case 7:
                     tensors.append(b.op("Gather", x, np.roll(np.arange(self.side), 1)) + y)
                 case 8:
@@ -195,7 +195,7 @@ def test_a_window_that_moves():
 def test_other_ops_call_their_kernels():
     kept = []
 
-    @fg.ops.register("Remember", domain="native_test")
+    @fg.ops.register("Remember", domain="native_test", signature="x: T -> y: T")
     def remember(x):
         kept.append(x)
         if x[0] == 13:

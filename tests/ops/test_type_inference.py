@@ -28,9 +28,9 @@ def test_a_partly_known_shape_passes_through_casts_and_concat():
     narrow = b.op("Cast", b.op("Shape", x), to="int32")
     batch = b.op("Unsqueeze", b.op("Gather", narrow, 0), [0])
     sizes = b.op("Cast", b.op("Concat", batch, [2], [6], axis=0), to="int64")
-    assert b.op("Reshape", x, sizes).shape == ("batch", 2, 6)
-    assert b.op("ConstantOfShape", sizes).shape == ("batch", 2, 6)
-    assert b.op("Expand", np.ones((5, 1, 1, 1)), sizes).shape == (5, "batch", 2, 6)
+    assert b.op("Reshape", x, sizes).static_shape == ("batch", 2, 6)
+    assert b.op("ConstantOfShape", sizes).static_shape == ("batch", 2, 6)
+    assert b.op("Expand", np.ones((5, 1, 1, 1)), sizes).static_shape == (5, "batch", 2, 6)
 
 
 def test_an_unknown_size_is_not_taken_for_a_bound():
@@ -40,8 +40,8 @@ def test_an_unknown_size_is_not_taken_for_a_bound():
 
 def test_reshape_cancels_copied_sizes():
     b, x = image()
-    assert b.op("Reshape", x, [0, -1]).shape == ("batch", 12)
-    assert b.op("Reshape", x, [-1, 4]).shape == (None, 4)
+    assert b.op("Reshape", x, [0, -1]).static_shape == ("batch", 12)
+    assert b.op("Reshape", x, [-1, 4]).static_shape == (None, 4)
 
 
 def test_slice_axes_of_unknown_rank_are_not_taken_for_omitted():
@@ -53,14 +53,14 @@ def test_slice_axes_of_unknown_rank_are_not_taken_for_omitted():
 def test_einsum_allows_for_broadcasting():
     b, x = image((1, 2, 3))
     y = b.placeholder("y", "float32", (None, 3, 4))
-    assert b.op("Einsum", x, y, equation="bij,bjk->bik").shape == (None, 2, 4)
-    assert b.op("Einsum", x, y, equation="...aj,...jB").shape == (None, 4, 2)
+    assert b.op("Einsum", x, y, equation="bij,bjk->bik").static_shape == (None, 2, 4)
+    assert b.op("Einsum", x, y, equation="...aj,...jB").static_shape == (None, 4, 2)
 
 
 @pytest.mark.parametrize("op", ["Reshape", "Expand"])
 def test_an_absurd_rank_is_left_unknown(op):
     b, x = image()
-    assert b.op(op, x, b.placeholder("sizes", "int64", (10**12,))).shape is None
+    assert b.op(op, x, b.placeholder("sizes", "int64", (10**12,))).static_shape is None
 
 
 def test_a_cast_has_its_dtype_before_its_input_is_wired():
@@ -75,9 +75,9 @@ def test_equal_questions_reach_onnx_once_and_constants_tell_them_apart():
     b, x = image()
     b.op("ReduceSum", x, [1])
     misses = standard._ask_onnx.cache_info().misses
-    assert b.op("ReduceSum", x, [1]).shape == ("batch", 1, 4)
+    assert b.op("ReduceSum", x, [1]).static_shape == ("batch", 1, 4)
     assert standard._ask_onnx.cache_info().misses == misses
-    assert b.op("ReduceSum", x, [2]).shape == ("batch", 3, 1)
+    assert b.op("ReduceSum", x, [2]).static_shape == ("batch", 3, 1)
 
 
 def vector(size):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
-from functools import reduce
+from functools import partial, reduce
 from itertools import zip_longest
 from typing import Any
 
@@ -23,6 +23,7 @@ from flowgraph.ir.inference import Facts
 from flowgraph.ir.types import Shape, TensorType, Type, join
 from flowgraph.ops import registry
 
+_PARALLEL_ITERATIONS = 10
 # The two ports of the Switch that each value goes through.
 Switches = dict[Value, list[Value]]
 
@@ -85,11 +86,12 @@ class Sugar(Wiring):
         init: Sequence[Operand],
         *,
         name: str | None = None,
-        parallel_iterations: int = 10,
+        parallel_iterations: int = _PARALLEL_ITERATIONS,
     ) -> list[Value]:
         """Runs `values = body(*values)` while `cond(*values)`, from `init`. Both may use outer tensors."""
         with self.graph.transaction():
-            return self._loop(cond, body, init, name or "while", parallel_iterations)[1]
+            attempt = partial(self._attempt, cond, body, _as_list(init), name or "while", parallel_iterations)
+            return self._loop(attempt)[1]
 
     def scan(
         self, step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, *, name: str | None = None
@@ -146,7 +148,7 @@ class Sugar(Wiring):
             return _as_list(result[0])
 
         with self.graph.transaction():
-            loop, finals = self._loop(cond, trip, init, name)
+            loop, finals = self._loop(partial(self._attempt, cond, trip, _as_list(init), name, _PARALLEL_ITERATIONS))
             # Only now are the outputs and their types known, so their containers join a loop that is closed.
             types = [_element_type(*pair) for pair in zip_longest(items, element_types[: len(items)])]
             empties = [empty_list(self, t) if stack else self._one("SequenceEmpty", dtype=t.dtype) for t in types]
@@ -159,12 +161,7 @@ class Sugar(Wiring):
             return finals, [self.op("flowgraph.ListStack", each) for each in filled] if stack else filled
 
     def _loop(
-        self,
-        cond: Callable[..., Operand],
-        body: Callable[..., Any],
-        init: Sequence[Operand],
-        name: str,
-        parallel_iterations: int = 10,
+        self, attempt: Callable[[Sequence[Type]], tuple[_OpenLoop, list[Value]]]
     ) -> tuple[_OpenLoop, list[Value]]:
         """Takes the first trip's shapes to hold on every trip, and starts again if `.shape` has told one that does not.
 
@@ -173,7 +170,7 @@ class Sugar(Wiring):
         types: list[Type] = []
         while True:
             with suppress(_SizeChanges), self.graph.transaction():
-                loop, exits = self._attempt(cond, body, _as_list(init), name, parallel_iterations, types)
+                loop, exits = attempt(types)
                 final = [value.type for value in loop.head.variables]
                 final = [join(new, old) or new for new, old in zip(final, types or final)]
                 if final == types or all(_holds(*read) for read in loop.head.shapes_read.items()):
@@ -190,6 +187,7 @@ class Sugar(Wiring):
         parallel_iterations: int,
         types: Sequence[Type],
     ) -> tuple[_OpenLoop, list[Value]]:
+        """A loop and its Exits. `types` are those that an earlier attempt found for its variables."""
         starts = [self._token(each) for each in init]
         if not starts:
             raise BuildError(f"The loop {name!r} has no variables, so it could never end. Give it at least one.")

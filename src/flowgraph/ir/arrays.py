@@ -17,6 +17,8 @@ _WIDENINGS = {"bool": ("bool", "int", "float", "complex"), "int": ("int", "float
               "float": ("float", "complex"), "complex": ("complex",), "string": ("string",)}  # fmt: skip
 # The owners of the memory that no user can reach, by their ids.
 _sealed: WeakValueDictionary[int, Array] = WeakValueDictionary()
+# The last copy of each read-only array, by its address, shape and dtype.
+_copies: WeakValueDictionary[tuple[Any, ...], Array] = WeakValueDictionary()
 
 
 def to_array(data: Any, dtype: DType | None = None, *, exact: bool = False) -> Array:
@@ -100,7 +102,16 @@ def sealed(array: Array) -> Array:
 
 def frozen_copy(array: Array) -> Array:
     """An array that nobody can change. Being read-only is not enough for that: it may be a view, or map a file."""
-    return frozen_view(array) if id(_owner(array)) in _sealed else sealed(np.array(array, order="C"))
+    if id(_owner(array)) in _sealed:
+        return frozen_view(array)
+    if array.flags.writeable or array.dtype.hasobject:
+        return sealed(np.array(array, order="C"))
+    # Weights are often mapped from a file and used many times. One copy serves for as long as they stay the same.
+    key = (array.ctypes.data, array.shape, array.dtype)
+    copy = _copies.get(key)
+    if copy is None or not np.array_equal(copy.ravel().view(np.uint8), array.ravel().view(np.uint8)):
+        copy = _copies[key] = np.array(array, order="C")
+    return sealed(copy)
 
 
 def as_token(array: Array) -> Any:

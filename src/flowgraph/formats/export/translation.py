@@ -108,7 +108,7 @@ class _Translator:
             return inputs[0]
         if kind == CHECK:
             # The index is out of bounds unless the test holds.
-            failed = ~(inputs[1] if inputs[1].shape == () else inputs[1].all())
+            failed = ~(inputs[1] if inputs[1].static_shape == () else inputs[1].all())
             return inputs[0] & b.op("Gather", [True], failed.astype(INT64))
         if kind in list_ops.MAKERS:
             made = step.outputs[0]
