@@ -46,6 +46,7 @@ class Code(Function):
         self.has_spent = False
         self._word_count = layout.ARGUMENTS
         self._addresses: dict[str, Buffer | int] = {}
+        (self.words + layout.NEXT_FUEL).store(0)
 
     def write(self, line: str) -> None:
         super().write(line)
@@ -213,7 +214,7 @@ class Code(Function):
         """Calls Python if the fuel has run out."""
         with self.rarely((self.fuel.get() < 0) | is_due):
             self.call_python(layout.Poll(self.frames))
-            self.fuel.set(self.number(layout.FUEL))
+            self.fuel.set((self.words + layout.NEXT_FUEL).load())
 
     def call_python(self, site: layout.Site, *operands: Register) -> None:
         """Returns from the function if Python raises, as it always does for a site that reports a failure."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from flowgraph.control.structured import Program, Var
 from flowgraph.exec.native.code import CALL_PYTHON, Code
-from flowgraph.exec.native.layout import FUEL
+from flowgraph.exec.native.layout import FIRST_FUEL
 from flowgraph.exec.native.library.emit import Function, Pointer, Register
 from flowgraph.exec.native.lower import result_type
 from flowgraph.exec.native.shapes import dtype_of, shape_of
@@ -112,7 +112,7 @@ def wrap(program: Program, code: Code) -> tuple[str, str, list[Any]]:
         f.python("i32", "PyList_SetItem", results, f.number(position), array)
         arrays.append(array)
     limits = [f.python("i64", "PyLong_AsLongLong", each) for each in (max_iterations, first_trip)]
-    fuel = is_timed.equals(f.known(True)).where(-1, FUEL)
+    fuel = is_timed.equals(f.known(True)).where(-1, FIRST_FUEL)
     passed = [f.field(memory, _DATA), vector, *limits, fuel, *(f.field(array, _DATA) for array in arrays)]
     thread = f.python("ptr", "PyEval_SaveThread") if code.has_spent or code.cost > _LONG_RUN else None
     failed = f.assign("i1", 1, f"call i1 @{run}({', '.join(map(str, passed))})")

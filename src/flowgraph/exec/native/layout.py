@@ -11,15 +11,17 @@ from flowgraph.exec.native.shapes import Shape
 SITE = 0
 # The trips of the last loop that no other encloses, once it has ended.
 TRIPS_MADE = 1
+# The fuel until the next poll, which Python fills in.
+NEXT_FUEL = 2
 # From here on: the iteration of each enclosing loop, then the site's operands.
-ARGUMENTS = 2
+ARGUMENTS = 3
 
 # The words of a list's header. `DATA` and `FLAGS` are addresses; a flag is a byte that tells whether an element is set.
 DATA, FLAGS, LENGTH, CAPACITY, UNSETTLED = range(5)
 HEADER_WORDS = 5
 
-# About how many instructions run between two looks for a timeout or Ctrl-C.
-FUEL = 1 << 25
+# About how many instructions run between two looks for a timeout or Ctrl-C: at most, and before their pace is known.
+FUEL, FIRST_FUEL = 1 << 25, 1 << 18
 
 
 @frozen(eq=False)

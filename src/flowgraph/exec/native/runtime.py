@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -18,6 +20,11 @@ from flowgraph.exec.python import Retreat
 from flowgraph.ir.arrays import as_token
 from flowgraph.ir.dtypes import DType
 from flowgraph.ir.types import ListType
+
+# The idle workspaces of all units together.
+_MOST_IDLE_BYTES = 1 << 27
+_holders: WeakSet[Unit] = WeakSet()
+_lock = threading.Lock()
 
 
 class Unit:
@@ -74,7 +81,15 @@ class Unit:
         try:
             return self._idle.pop()
         except IndexError:
+            self._make_room()
             return Workspace(self._layout, self._kernels)
+
+    def _make_room(self) -> None:
+        with _lock:
+            if sum(space.size() for unit in _holders for space in unit._idle.copy()) > _MOST_IDLE_BYTES:
+                for unit in _holders:
+                    unit._idle.clear()
+            _holders.add(self)
 
 
 def _form(var: Var) -> DType | ListForm:

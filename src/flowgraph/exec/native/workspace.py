@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import time
 import traceback
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from flowgraph.ir.types import ListType
 _MOST_KEPT_BYTES = 1 << 25
 # Unset elements take no memory in Python, so a list that gets more at once is left to it.
 _MOST_UNSET_BYTES = 1 << 30
+_POLL_SECONDS = 0.03
 _ANY_LENGTH = ctypes.c_char * (1 << 62)
 
 
@@ -69,6 +71,10 @@ class Workspace:
         self._blocks: dict[int, Array] = {}
         # The last call of each callback. Most find their operands in the same places every time.
         self._calls: dict[layout.Site, _Call] = {}
+        self._polled = 0.0
+
+    def size(self) -> int:
+        return self.memory.size + sum(each.size for each in self._blocks.copy().values())
 
     def __call__(self, limits: Limits) -> None:
         site = self.plan.sites[self.words[layout.SITE]]
@@ -89,6 +95,11 @@ class Workspace:
             self._grow(self._header_at(self.words[start]), self.words[start + 1], site.item_bytes)
         elif isinstance(site, layout.Stray):
             raise RequireFailed
+        else:
+            # Costs are estimates, and some steps are a thousand times slower on some values.
+            fuel, last, self._polled = self.words[layout.NEXT_FUEL], self._polled, time.monotonic()
+            fuel *= min(_POLL_SECONDS / max(self._polled - last, 1e-9), 4)
+            self.words[layout.NEXT_FUEL] = int(min(max(fuel, layout.FIRST_FUEL), layout.FUEL))
         if limits.is_timed or isinstance(site, layout.Poll):
             limits.check(*((site.frames[-1], self.words[start - 1]) if site.frames else ("", 0)))
 
