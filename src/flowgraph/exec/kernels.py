@@ -15,7 +15,7 @@ Seen = dict[Node, Sequence[tuple[int, ...]]]
 
 
 class Kernels:
-    """Each is prepared once, so a seeded random op goes on with its sequence when the tier changes."""
+    """Each is prepared once."""
 
     def __init__(self) -> None:
         # For each step that `is_observed`, the shapes that it gave when Python last ran it.

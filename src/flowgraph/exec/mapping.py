@@ -10,8 +10,9 @@ import os
 import threading
 import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import closing
 from functools import partial
 from itertools import islice
 from numbers import Integral
@@ -20,6 +21,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from attrs import define
 
+from flowgraph.exec.limits import Limits
+from flowgraph.exec.series import Series
 from flowgraph.ir.errors import Error, FeedError, GraphError, RunError
 from flowgraph.ir.graph import Value
 
@@ -54,15 +57,29 @@ def map_runs(
     if hasattr(executor, "get_executor"):
         raise Error("The futures of a Dask client are not those of an executor. Give `client.get_executor()`.")
     names = _named(session, fetches)
+    first = session.series.reserve()
     if executor is None:
-        results = _here(session, names, many_feeds, limits)
+        results = _here(session, names, many_feeds, limits, first)
     else:
-        results = _elsewhere(_Dispatcher(session, names, limits, executor), many_feeds, in_flight)
+        results = _elsewhere(_Dispatcher(session, names, limits, executor, first), many_feeds, in_flight)
+    results = _counted(results, session.series, first)
     if not progress:
         return results
     from tqdm import tqdm
 
     return iter(tqdm(results, total=len(many_feeds) if isinstance(many_feeds, Sized) else None, unit="run"))
+
+
+def _counted(results: Generator[Any], series: Series, first: int) -> Generator[Any]:
+    """Leaves the series where a run for each result would have."""
+    used = 0
+    try:
+        with closing(results):
+            for result in results:
+                used += 1
+                yield result
+    finally:
+        series.release(first, used)
 
 
 def _named(session: Session, keys: Any) -> Any:
@@ -86,16 +103,18 @@ def _failure(index: int, error: Exception) -> Error:
     return failure
 
 
-def _here(session: Session, fetches: Fetches, many_feeds: Iterable[Feeds], limits: Mapping[str, Any]) -> Iterator[Any]:
+def _here(
+    session: Session, fetches: Fetches, many_feeds: Iterable[Feeds], limits: Mapping[str, Any], first: int
+) -> Generator[Any]:
     for index, feeds in enumerate(many_feeds):
         try:
-            result = session.run(fetches, feeds, **limits)
+            result = session.run_numbered(first + index, fetches, feeds, Limits(**limits))
         except Error as error:
             raise _failure(index, error) from error.__cause__
         yield result
 
 
-def _elsewhere(dispatcher: _Dispatcher, many_feeds: Iterable[Feeds], in_flight: int) -> Iterator[Any]:
+def _elsewhere(dispatcher: _Dispatcher, many_feeds: Iterable[Feeds], in_flight: int) -> Generator[Any]:
     numbered, window = enumerate(many_feeds), dispatcher.window
     try:
         while True:
@@ -132,13 +151,15 @@ class _Reply(NamedTuple):
 
 
 class _Dispatcher:
-    def __init__(self, session: Session, fetches: Fetches, limits: Mapping[str, Any], executor: Executor) -> None:
+    def __init__(
+        self, session: Session, fetches: Fetches, limits: Mapping[str, Any], executor: Executor, first: int
+    ) -> None:
         with _lock:
             self._identity = _identities.setdefault(session, uuid.uuid4().hex)
         self.session, self.fetches, self.limits, self.executor = session, fetches, limits, executor
         # The items whose results have not been yielded, oldest first.
         self.window: deque[_Item] = deque()
-        self._round = 0
+        self._first, self._round = first, 0
 
     def add(self, index: int, feeds: Feeds) -> None:
         try:
@@ -168,7 +189,7 @@ class _Dispatcher:
             _sessions[key] = self.session
         work = partial(_work, key, self.fetches, self.limits)
         try:
-            return self.executor.submit(work, index, feeds, self.session if with_model else None)
+            return self.executor.submit(work, self._first + index, feeds, self.session if with_model else None)
         except Exception as error:
             return _failed(error)
 
@@ -209,13 +230,15 @@ def _private(feeds: Any) -> Any:
 
 
 def _work(
-    key: str, fetches: Fetches, limits: Mapping[str, Any], index: int, feeds: Feeds, sent: Session | None
+    key: str, fetches: Fetches, limits: Mapping[str, Any], number: int, feeds: Feeds, sent: Session | None
 ) -> _Reply:
-    """`index` keeps an executor that merges equal calls, as Dask's does, from merging two random draws."""
+    """`number` also keeps an executor that merges equal calls, as Dask's does, from merging two random draws."""
     worker = f"{_HOST}-{os.getpid()}"
     with _lock:
         session = _sessions.get(key)
         if session is None and sent is not None:
             session = _sessions[key] = sent
             _kept.append(sent)
-    return _Reply(worker, True) if session is None else _Reply(worker, False, session.run(fetches, feeds, **limits))
+    if session is None:
+        return _Reply(worker, True)
+    return _Reply(worker, False, session.run_numbered(number, fetches, feeds, Limits(**limits)))

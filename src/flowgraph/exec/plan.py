@@ -23,6 +23,7 @@ from flowgraph.ir.arrays import as_token
 from flowgraph.ir.errors import FeedError, GraphError
 from flowgraph.ir.extract import extract
 from flowgraph.ir.graph import PLACEHOLDER, Node, Value
+from flowgraph.ops import draws
 from flowgraph.ops.primitives import PLACEHOLDER_OP
 from flowgraph.passes import optimise
 
@@ -52,6 +53,9 @@ class Plan:
                 f"The fetches need a feed for {listed}. Add {'them' if missing[1:] else 'it'} to the feeds."
             )
         self.defaults = {node.outputs[0]: as_token(node.attributes["default"]) for node in unfed}
+        # The ranks of the random nodes. They are those in the whole graph, so that no draw depends on the fetches.
+        is_random = any(map(draws.is_random, self.part.graph.nodes))
+        self.ranks = draws.ranks((also[0] if also else fetches[0].node).graph.nodes) if is_random else {}
         self.program: Program | None = None
         self.fallback = "it was asked for"
         if engine != "scheduler":
@@ -72,6 +76,7 @@ class Plan:
             if self.tiers is not None:
                 if (values := self.tiers.run_ready(data, limits)) is not None:
                     return values
+                self._forget_draws()
                 return self.tiers.run(self.tokens(data), limits)
             if self.python is not None:
                 with np.errstate(all="ignore"):
@@ -79,9 +84,14 @@ class Plan:
             if self.strict:
                 raise not_native(self.fallback)
         except RequireFailed:
-            pass  # Only the scheduler knows why a token is dead or doubled, so it runs again to tell.
+            # Only the scheduler knows why a token is dead or doubled, so it runs again to tell.
+            self._forget_draws()
         with np.errstate(all="ignore"):
             return results(self.start(self.tokens(data), limits).results())
+
+    def _forget_draws(self) -> None:
+        if self.ranks:
+            draws.rewind({})
 
     def tokens(self, data: Sequence[Any]) -> list[Any]:
         return list(map(feed_token, self.part.feeds, data))
@@ -90,6 +100,9 @@ class Plan:
         """A run on the scheduler that has not fired yet."""
         with self._lock:
             self._netlist = self._netlist or Netlist(self.checked.frames, self.part.fetches)
+        if self.ranks:
+            # A random node then fires in the order of its iterations, as on the other engines.
+            options["serial"] = True
         return scheduler.Run(self._netlist, self.defaults | dict(zip(self.part.feeds, tokens)), limits, **options)
 
     def explain(self) -> str:

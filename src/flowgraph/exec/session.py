@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flowgraph.exec import tracing
 from flowgraph.exec.limits import NO_LIMITS, Limits
 from flowgraph.exec.plan import Plan
+from flowgraph.exec.series import Series
 from flowgraph.exec.tracing import Debugger
 from flowgraph.ir.errors import Error, FeedError, suggest
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import LITERAL, PLACEHOLDER, Graph, Value
 from flowgraph.ir.trace import Event, Trace
+from flowgraph.ops.draws import Draws
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -47,6 +51,7 @@ class Session:
         self.graph, self.engine, self.strict = graph, engine, strict
         self._plans: dict[tuple[tuple[Any, ...], tuple[Any, ...]], Plan] = {}
         self._version = graph.version
+        self.series = Series()
 
     def run(
         self,
@@ -66,7 +71,18 @@ class Session:
         unlimited = timeout is None and max_iterations is None and cancel is None
         limits = NO_LIMITS if unlimited else Limits(timeout, max_iterations, cancel)
         plan, data = self.prepare(fetches, feeds)
-        values = plan.run(data, limits)
+        if plan.ranks:
+            with Draws(self.series.take(), plan.ranks):
+                values = plan.run(data, limits)
+        else:
+            values = plan.run(data, limits)
+        return values[0] if isinstance(fetches, Key) else values
+
+    def run_numbered(self, number: int, fetches: Fetches, feeds: Feeds, limits: Limits) -> Any:
+        """A run with the draws of that number in the series, which does not move."""
+        plan, data = self.prepare(fetches, feeds)
+        with Draws(number, plan.ranks) if plan.ranks else nullcontext():
+            values = plan.run(data, limits)
         return values[0] if isinstance(fetches, Key) else values
 
     def explain(self, fetches: Fetches = None, feeds: Feeds = None) -> str:
@@ -137,7 +153,7 @@ class Session:
         return map_runs(self, fetches, many_feeds, executor, in_flight, progress, limits)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), strict=self.strict), (self.graph, self.engine)
+        return partial(type(self), strict=self.strict), (self.graph, self.engine), {"series": copy(self.series)}
 
     def _debugger(self, fetches: Fetches, feeds: Feeds, limits: Limits, watched: Sequence[Value] = ()) -> Debugger:
         given = self._by_key(feeds)
@@ -146,7 +162,8 @@ class Session:
         also = [value.node for value in watched if value not in cut]
         plan = Plan(self._fetched(fetches), fed, "scheduler", also)
         run = plan.start(plan.tokens(list(given.values())), limits, serial=True)
-        return Debugger(run, plan.part.graph, isinstance(fetches, Key))
+        draws = Draws(self.series.take() if plan.ranks else 0, plan.ranks)
+        return Debugger(run, draws, plan.part.graph, isinstance(fetches, Key))
 
     def _fetched(self, fetches: Fetches) -> list[Value]:
         return self.graph.outputs if fetches is None else self.graph.values(fetches)

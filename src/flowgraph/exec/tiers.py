@@ -25,6 +25,7 @@ from flowgraph.exec.source import captured_by
 from flowgraph.exec.values import results
 from flowgraph.ir.containers import TensorList
 from flowgraph.ir.types import TensorType, fixed_shape
+from flowgraph.ops import draws
 
 if TYPE_CHECKING:
     from flowgraph.exec.native.runtime import Unit
@@ -221,6 +222,7 @@ class Tiers:
         version = self.ripened(self._whole, self._whole.version(tokens), tokens)
         poller, start = _Watcher(self, limits), thread_time()
         if (unit := version.unit) is not None:
+            drawn = draws.mark()
             try:
                 values = self._run_whole(version, unit, tokens, poller)
             except KernelFailed as failure:
@@ -228,6 +230,7 @@ class Tiers:
             except (Retreat, MemoryError) as reason:
                 if self.is_strict:
                     raise not_native(str(reason) or "there was not enough memory") from None
+                draws.rewind(drawn)
                 self._ready = None
                 version.refuse(str(reason) or "there was not enough memory")
             else:
@@ -315,10 +318,11 @@ class _Watcher(Poller):
         if (unit := version.unit) is None:
             region.first_look = 0 if region.is_eager else _FIRST_LOOK
             return None
-        start = thread_time()
+        start, drawn = thread_time(), draws.mark()
         try:
             outputs, trips = self.run_native(version, unit, state, trip)
         except (Retreat, MemoryError) as reason:
+            draws.rewind(drawn)
             version.refuse(str(reason) or "there was not enough memory")
             return None
         seconds, pace = thread_time() - start, version.python_pace

@@ -17,6 +17,7 @@ from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.errors import Error, FeedError, suggest
 from flowgraph.ir.graph import ENTER, EXIT, NEXT_ITERATION, Graph, Value
 from flowgraph.ir.trace import Cost, Event, Path, Trace, copy_in
+from flowgraph.ops.draws import Draws
 
 # What Python needs to keep one value in a trace, beyond its elements.
 _OVERHEAD = 400
@@ -45,9 +46,9 @@ class _Snapshots(Mapping[int, Any]):
 class Debugger:
     """A run that waits for you. Iterate over it for its firings, or move it on with the methods below."""
 
-    def __init__(self, run: Run, graph: Graph, is_single: bool) -> None:
+    def __init__(self, run: Run, draws: Draws, graph: Graph, is_single: bool) -> None:
         self.graph = graph
-        self._run, self._is_single = run, is_single
+        self._run, self._draws, self._is_single = run, draws, is_single
         self._firings = run.firings()
         self._latest: dict[Value, Any] = {}
         self._clock = 0.0
@@ -104,14 +105,14 @@ class Debugger:
         """Runs to the end, and returns what `Session.run` would."""
         if self._error is not None:
             raise self._error
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._draws:
             values = results(self._run.results())
         return values[0] if self._is_single else values
 
     def fire(self) -> tuple[Firing, Event] | None:
         """Fires one node. Its event holds no values yet."""
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), self._draws:
                 start = time.perf_counter()
                 firing = next(self._firings, None)
                 duration = time.perf_counter() - start

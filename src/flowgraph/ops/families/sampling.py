@@ -1,4 +1,4 @@
-"""Random draws. A seeded node draws anew on each firing, and a new session repeats the series."""
+"""Random draws. A node draws anew on each firing; `ops/draws.py` says from what."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import DType, from_code, kind_of, name_of
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Kernel, Trait
+from flowgraph.ops.draws import next_draw
 from flowgraph.ops.registry import prepared
 
 
@@ -64,9 +65,8 @@ def _multinomial(generator: Generator, logits: Array, *, dtype: int, sample_size
 
 def _seeded(function: Kernel, node: Node) -> Kernel:
     attributes = dict(node.attributes)
-    seed = attributes.pop("seed", None)
-    generator = np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
-    return partial(function, generator, **attributes)
+    attributes.pop("seed", None)
+    return lambda *inputs: function(next_draw(node).generator(), *inputs, **attributes)
 
 
 _ROWS: dict[str, Callable[..., Any]] = {
