@@ -272,6 +272,8 @@ def seeded_draws():
     g.add("RandomUniform", "random", g.constant("shape", [4]), dtype=FLOAT, seed=1, seed2=2)
     first, second = g.run(["random"]), g.run(["random"])
     yield first == second, g.run(["random"], session=g.new_session()) == first
+    g.add("NoOp", "edit")
+    yield g.run(["random"]) in (first, second)
 
 
 def calling(number, op="PartitionedCall"):

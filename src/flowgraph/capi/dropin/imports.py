@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.dropin.graphs import CONTROL, NodeDefs, data_inputs, split
 from flowgraph.formats.tensorflow import HOW_TO_FREEZE, TABLE, GraphDef
-from flowgraph.formats.tensorflow.translations.control import _FIRST_WITH_SCALAR_PLACEHOLDERS
+from flowgraph.formats.tensorflow.translations.control import FIRST_WITH_SCALAR_PLACEHOLDERS
 
 
 @define(eq=False)
@@ -76,7 +76,7 @@ def tf_import(graph: NodeDefs, options: Options, data: memoryview) -> tuple[list
         producer = graphdef.versions.producer or graphdef.version
         renaming.apply()
         _check_types(graph, graphdef.node, returned)
-        if producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
+        if producer < FIRST_WITH_SCALAR_PLACEHOLDERS:
             _upgrade_placeholders(graphdef.node)
         graph.append(graphdef.node)
         graph.graphdef.library.function.extend(functions.values())

@@ -11,6 +11,7 @@ from flowgraph.capi import sessions, values
 from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.dropin.graphs import NodeDefs, placeholder_for, split
 from flowgraph.capi.values import Datum
+from flowgraph.exec.series import Series
 from flowgraph.exec.session import Session
 from flowgraph.formats.tensorflow import GraphDef, graph_from
 from flowgraph.formats.tensorflow.attributes import type_name
@@ -31,12 +32,15 @@ class Runner:
     def __init__(self, graph: NodeDefs) -> None:
         self.graph, self.edits = graph, graph.edits
         self.sessions: dict[frozenset[Replaced], Session] = {}
+        # One for all translations, so that seeded draws do not start again after an edit.
+        self.series = Series()
 
     def session(self, cuts: frozenset[Replaced] = frozenset()) -> Session:
         if self.edits != self.graph.edits:
             self.sessions, self.edits = {}, self.graph.edits
         if cuts not in self.sessions:
             self.sessions[cuts] = Session(graph_from(_with_cuts(self.graph.graphdef, cuts)))
+            self.sessions[cuts].series = self.series
         return self.sessions[cuts]
 
 
@@ -50,6 +54,7 @@ def _with_cuts(graphdef: Any, cuts: frozenset[Replaced]) -> Any:
         if node.op == "Placeholder" and (node.name, 0) in stand_ins:
             # Others may wait for it, and it has no feed now.
             node.op = "Identity"
+            node.attr.clear()
             node.input.insert(0, node.name)
         node.input[:] = [stand_ins[split(each)].name if split(each) in stand_ins else each for each in node.input]
     copy.node.extend(stand_ins.values())

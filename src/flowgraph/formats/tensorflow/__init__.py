@@ -9,7 +9,7 @@ from flowgraph.formats.tensorflow import translations
 from flowgraph.formats.tensorflow.importer import graph_from
 from flowgraph.formats.tensorflow.messages import GraphDef, NodeDef
 from flowgraph.formats.tensorflow.stand_ins import HOW_TO_FREEZE
-from flowgraph.formats.tensorflow.table import TABLE, output_count
+from flowgraph.formats.tensorflow.table import TABLE
 from flowgraph.ir.errors import FileError
 from flowgraph.ir.graph import Graph
 
@@ -19,7 +19,6 @@ __all__ = [
     "GraphDef",
     "NodeDef",
     "graph_from",
-    "output_count",
     "read_graphdef",
     "translations",
 ]

@@ -55,8 +55,3 @@ def translates(
         return function
 
     return decorate
-
-
-def output_count(node: Any) -> int:
-    """The number of outputs of a NodeDef whose op is in the table."""
-    return TABLE[node.op].output_count(node)

@@ -17,7 +17,7 @@ from flowgraph.ir.graph import Value
 from flowgraph.ir.types import Shape, TensorType
 
 # Before this version of the format, a placeholder's empty shape meant an unknown one.
-_FIRST_WITH_SCALAR_PLACEHOLDERS = 22
+FIRST_WITH_SCALAR_PLACEHOLDERS = 22
 
 # Each of these is one node with the same inputs and outputs.
 _SAME = {
@@ -65,7 +65,7 @@ def _constant(t: Site, *, value: Array) -> Any:
 
 @translates("Placeholder")
 def _placeholder(t: Site, *, dtype: str, shape: Shape | None = None) -> Any:
-    if shape == () and t.importer.library.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
+    if shape == () and t.importer.library.producer < FIRST_WITH_SCALAR_PLACEHOLDERS:
         shape = None
     if t.name.startswith("unused_control_flow_input"):
         raise BuildError("it is no input of the model, but was left behind by freezing")
