@@ -153,7 +153,7 @@ def _entry(slot: int, function: Function) -> str:
 
     return textwrap.dedent(f"""\
         {_c_prototype(function)} {{
-            static const CParameter parameters[] = {_braced(map(row, parameters))};
+            static const Parameter parameters[] = {_braced(map(row, parameters))};
             const void *arguments[] = {_braced(f"&{name}" for name in names)};
             return forward(&(Call){{"fg_{function.name}", call_python, {slot}, {len(names)}, parameters, arguments}});
         }}
