@@ -10,6 +10,7 @@ LAYERS = [
     ["control"],
     ["builder", "viz"],
     ["passes"],
+    ["compiler"],
     ["exec"],
     ["grad", "formats"],
     ["backend", "capi"],
@@ -42,8 +43,7 @@ def test_imports_point_one_way():
 def test_no_two_classes_have_one_name():
     homes = {}
     for path in SOURCE.rglob("*.py"):
-        if not path.is_relative_to(SOURCE / "exec/native"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ClassDef):
-                    homes.setdefault(node.name.lstrip("_"), []).append(str(path.relative_to(SOURCE)))
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ClassDef):
+                homes.setdefault(node.name.lstrip("_"), []).append(str(path.relative_to(SOURCE)))
     assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

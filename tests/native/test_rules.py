@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from native_checks import FLOATS, NUMBERS, SIGNED, UNSIGNED, agree, data, seeds, shapes, sizes
 
-from flowgraph.exec.native.library import target
+from flowgraph.compiler import target
 
 INTEGERS = SIGNED + UNSIGNED
 EXACT = [

@@ -76,7 +76,6 @@ class Plan:
             if self.tiers is not None:
                 if (values := self.tiers.run_ready(data, limits)) is not None:
                     return values
-                self._forget_draws()
                 return self.tiers.run(self.tokens(data), limits)
             if self.python is not None:
                 with np.errstate(all="ignore"):
@@ -85,13 +84,9 @@ class Plan:
                 raise not_native(self.fallback)
         except RequireFailed:
             # Only the scheduler knows why a token is dead or doubled, so it runs again to tell.
-            self._forget_draws()
+            draws.rewind()
         with np.errstate(all="ignore"):
             return results(self.start(self.tokens(data), limits).results())
-
-    def _forget_draws(self) -> None:
-        if self.ranks:
-            draws.rewind({})
 
     def tokens(self, data: Sequence[Any]) -> list[Any]:
         return list(map(feed_token, self.part.feeds, data))

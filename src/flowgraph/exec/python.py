@@ -24,10 +24,6 @@ class RequireFailed(Exception):
     """A `Require` failed: a fetch is dead, a Merge has two live inputs, or an Exit is live twice."""
 
 
-class Retreat(Exception):
-    """Machine code has met a case that it was not made for. Its inputs are unchanged, so Python can start over."""
-
-
 class KernelFailed(Exception):
     """A step has failed in machine code, which knows only the loops that are part of it."""
 

@@ -26,7 +26,7 @@ from flowgraph.control.structured import (
     free_variables,
     read_by,
 )
-from flowgraph.exec.kernels import Kernels, is_observed
+from flowgraph.exec.kernels import Kernels
 from flowgraph.ir.arrays import as_token
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.graph import Node
@@ -164,7 +164,7 @@ class Source:
         ):
             template = "{} / {}"
         if template is None:
-            kernel = self._kernels.observing(node) if is_observed(step) else self._kernels.of(node)
+            kernel = self._kernels.of(node)
             call = f"{self._global(f'{node.op.name} op', kernel)}({', '.join(inputs)})"
         else:
             call = template.format(*inputs)

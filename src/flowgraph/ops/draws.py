@@ -86,13 +86,7 @@ def next_draw(node: Node) -> Draw:
     return Draw(draws.entropy if seed is None else seed, draws.ranks[node.name], draws.run, firing)
 
 
-def mark() -> dict[str, int]:
-    """How far the current run has drawn. An engine that may have to repeat some steps takes this before them."""
-    draws = _current.get()
-    return {} if draws is None else draws.firings.copy()
-
-
-def rewind(marked: dict[str, int]) -> None:
-    """Makes the current run draw again what it has drawn since a `mark`."""
+def rewind() -> None:
+    """Makes the current run draw again what it has drawn so far."""
     if (draws := _current.get()) is not None:
-        draws.firings = marked.copy()
+        draws.firings = {}

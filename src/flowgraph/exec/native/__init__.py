@@ -1,6 +1,5 @@
-"""The native compiler: from the structured form to machine code, through LLVM.
+"""Compiled code as CPython runs it.
 
-`specialise` fixes every dtype and shape, `ownership` finds what may be changed in place, `lower` writes LLVM text with
-the rules in `rules/` and the routines in `library/`, `entry` wraps it as a Python function, `machine` compiles it, and
-`runtime` runs it. Only `machine` and `library.target` import llvmlite.
+`adapter` fills the compiler's table of runtime functions and makes its entry a Python function, `crossing` converts
+values, `host` answers the code's calls, and `unit` holds one compilation. Only `crossing` loads without the compiler.
 """

@@ -1,0 +1,115 @@
+"""Decides when memory is given up.
+
+A tensor that is not small holds one reference to a block of memory. A step that passes a tensor on, as a loop does its
+first values, takes that reference over. So a tensor that is needed later gets another one first, and any other gives its
+own up after its last use. A nest writes to its source in place if it then finds that it has the only reference.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from flowgraph.compiler.expr import Tensor
+from flowgraph.compiler.forms import (
+    Count,
+    KernelCall,
+    Nest,
+    Share,
+    Step,
+    TensorBlock,
+    TensorBranch,
+    TensorLoop,
+    TensorProgram,
+    blocks_of,
+    expressions,
+    outputs_of,
+    reads,
+)
+from flowgraph.compiler.rewriting import tensors_in
+
+Tensors = dict[Tensor, None]
+
+
+def plan_buffers(program: TensorProgram) -> None:
+    _Planner(program).block(program.block, {})
+
+
+class _Planner:
+    def __init__(self, program: TensorProgram) -> None:
+        self.program = program
+        self._needs: dict[Step | TensorBlock, Tensors] = {}
+
+    def counted(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [each for each in tensors if each.constant is None and not self.program.is_small(each)]
+
+    def needs(self, part: Step | TensorBlock) -> Tensors:
+        """The counted tensors from outside that a step or a block reads."""
+        if part not in self._needs:
+            if isinstance(part, TensorBlock):
+                found = [*(each for step in part.steps for each in self.needs(step)), *self.counted(part.results)]
+                own = {each for step in part.steps for each in outputs_of(step)}
+            elif isinstance(part, TensorBranch | TensorLoop):
+                found = [*self.counted(part.initial if isinstance(part, TensorLoop) else ()), *self.captured(part)]
+                own = set()
+            else:
+                found, own = self.counted(reads(part)), set()
+            self._needs[part] = {each: None for each in found if each not in own}
+        return self._needs[part]
+
+    def captured(self, step: TensorBranch | TensorLoop) -> list[Tensor]:
+        own = (
+            {*step.carried, *(t for each in step.head.steps for t in outputs_of(each))}
+            if isinstance(step, TensorLoop)
+            else ()
+        )
+        return [each for block in blocks_of(step) for each in self.needs(block) if each not in own]
+
+    def taken_by(self, step: Step) -> tuple[list[Tensor], list[Tensor]]:
+        """The tensors whose references a step takes over, and those that must last until it ends."""
+        if isinstance(step, TensorLoop):
+            return self.counted(step.initial), self.captured(step)
+        if isinstance(step, Share):
+            return self.counted([step.source]), []
+        if isinstance(step, Nest | KernelCall):
+            sources = [source for output, source in step.sources.items() if not self.program.is_small(output)]
+            return self.counted(sources), step.arguments if isinstance(step, KernelCall) else tensors_in(
+                expressions(step)
+            )
+        return [], []
+
+    def block(self, block: TensorBlock, owned: Tensors, later: Tensors | None = None) -> Tensors:
+        """Adds the counts to a block that starts with some references. Returns those left for what is needed `later`."""
+        last = {each: at for at, step in enumerate(block.steps) for each in self.needs(step)}
+        last |= dict.fromkeys([*block.results, *(later or ())], len(block.steps))
+        steps: list[Step] = [Count(each, -1) for each in owned if each not in last]
+        owned = {each: None for each in owned if each in last}
+
+        def hand_over(tensors: Sequence[Tensor], ending: Sequence[Tensor]) -> None:
+            for tensor, count in Counter(tensors).items():
+                if tensor in ending:
+                    del owned[tensor]
+                steps.extend([Count(tensor, 1)] * (count - (tensor in ending)))
+
+        for at, step in enumerate(block.steps):
+            ending = [each for each in self.needs(step) if each in owned and last[each] == at]
+            taken, kept = self.taken_by(step)
+            hand_over(taken, [each for each in ending if each not in kept])
+            if isinstance(step, TensorBranch):
+                for arm in blocks_of(step):
+                    self.block(arm, dict.fromkeys(ending))
+                for each in ending:
+                    del owned[each]
+            elif isinstance(step, TensorLoop):
+                wanted = self.needs(step.body) | self.needs(step.end)
+                alive = self.block(step.head, dict.fromkeys(self.counted(step.carried)), wanted)
+                self.block(step.body, alive)
+                self.block(step.end, alive)
+            steps.append(step)
+            owned |= dict.fromkeys(made := self.counted(outputs_of(step)))
+            for each in [*(each for each in ending if each in owned), *(each for each in made if each not in last)]:
+                steps.append(Count(each, -1))
+                del owned[each]
+        hand_over(self.counted(block.results), list(owned))
+        block.steps = steps
+        return owned

@@ -1,0 +1,596 @@
+"""Scalar expressions: the one language of sizes, indexes and elements, and the tensors that they read.
+
+Equal expressions are one object, and each constructor simplifies. Every expression can be evaluated anywhere: no
+division traps, and a load that may be out of bounds carries a mask.
+
+An int64 that is made of sizes and loop indexes is *tame*. It cannot overflow, so tame arithmetic is kept as a
+polynomial and compared by reasoning. All other integers wrap, as in numpy.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from flowgraph.ir.arrays import Array
+from flowgraph.ir.dtypes import BOOL, INT32, INT64, DType
+
+Size: TypeAlias = "Expr | int"
+Operand: TypeAlias = "Expr | float"
+# A polynomial: the coefficient of each product of atoms.
+Terms: TypeAlias = "dict[tuple[Expr, ...], int]"
+
+# No tensor that fits in memory has more elements.
+MOST_ELEMENTS = 1 << 44
+_NO_LEAVES: frozenset[Any] = frozenset()
+
+
+class _Pool:
+    def __init__(self, pause: Callable[[], None]) -> None:
+        self.nodes: dict[Any, Expr] = {}
+        self.count, self.pause = 0, pause
+
+
+_pool: ContextVar[_Pool] = ContextVar("pool")
+
+
+@contextmanager
+def pool(pause: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """The life of the expressions of one compilation. `breathe` calls `pause`."""
+    token = _pool.set(_Pool(pause))
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        _pool.reset(token)
+
+
+def next_serial() -> int:
+    """Orders expressions and tensors by age, so that the same program always gives the same code."""
+    current = _pool.get()
+    current.count += 1
+    return current.count
+
+
+def breathe() -> None:
+    """Lets other threads have a turn. Whatever may take long calls this now and then."""
+    _pool.get().pause()
+
+
+class Tensor:
+    """A dense array in C order that is assigned once. One of rank 0 that `is_size` is a symbol for use in shapes."""
+
+    __slots__ = ("constant", "dtype", "feeds", "is_size", "known", "least", "name", "serial", "shape", "stored_as")
+
+    def __init__(self, name: str, dtype: DType, shape: Iterable[Size] = (), *, is_size: bool = False) -> None:
+        self.name, self.dtype, self.is_size, self.serial = name, dtype, is_size, next_serial()
+        self.shape: tuple[Size, ...] = tuple(map(plain, shape))
+        self.constant: Array | None = None
+        # The lowest value of a size.
+        self.least = 0
+        # The elements of a short tensor of integers, such as a shape, as far as they are made of sizes.
+        self.known: list[Expr | None] | None = None
+        # If it only reorders the axes of another tensor: that one, and which of its own axes each of those is.
+        self.stored_as: tuple[Tensor, tuple[int, ...]] | None = None
+        # The small feeds and the sizes of feeds that alone decide its value, if any do.
+        self.feeds: frozenset[tuple[int, int | None]] | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    def __getitem__(self, position: Size | Sequence[Size]) -> Expr:
+        return self.at(position if isinstance(position, tuple | list) else (position,))  # type: ignore[arg-type]
+
+    def at(self, position: Sequence[Size], where: Operand = True) -> Expr:
+        """An element, or zero without a look at the position unless `where` holds."""
+        if len(position) != len(self.shape):
+            raise ValueError(f"a tensor of rank {len(self.shape)} stands where rank {len(position)} is needed")
+        return _load("load", self, wrap(where, BOOL), [trusted(each, -MOST_ELEMENTS) for each in position])
+
+    def flat(self, offset: Size, where: Operand = True) -> Expr:
+        """An element by its place in C order."""
+        return _load("flat", self, wrap(where, BOOL), [trusted(offset, -MOST_ELEMENTS)])
+
+    def __repr__(self) -> str:
+        return f"<tensor {self.name!r}>"
+
+
+def constant(array: Array, name: str = "constant") -> Tensor:
+    tensor = Tensor(name, array.dtype, array.shape)
+    tensor.constant, tensor.feeds = array, _NO_LEAVES
+    return tensor
+
+
+def _operator(name: str, swap: bool = False) -> Callable[[Expr, Operand], Expr]:
+    return (lambda a, b: _BINARY[name](b, a)) if swap else (lambda a, b: _BINARY[name](a, b))
+
+
+class Expr:
+    """A number or, with several `lanes`, a vector. A Python number beside one takes its dtype; `==` is identity."""
+
+    __slots__ = ("args", "data", "dtype", "high", "is_tame", "lanes", "leaves", "low", "op", "serial")
+
+    op: str
+    dtype: DType
+    args: tuple[Expr, ...]
+    data: Any
+    lanes: int
+    serial: int
+    # The indexes, locals and tensors that it depends on.
+    leaves: frozenset[Expr | Tensor]
+    is_tame: bool
+    # Bounds of an integer.
+    low: int
+    high: int
+
+    __array_ufunc__ = None
+    __add__, __radd__ = _operator("+"), _operator("+", True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", True)
+    __and__, __rand__ = _operator("&"), _operator("&", True)
+    __or__, __ror__ = _operator("|"), _operator("|", True)
+    __xor__, __rxor__ = _operator("^"), _operator("^", True)
+    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
+    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
+    __lt__, __gt__ = _operator("<"), _operator("<", True)
+    __le__, __ge__ = _operator("<="), _operator("<=", True)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self) if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Expr:
+        return apply("fabs", self) if self.dtype.kind == "f" else where(self < 0, -self, self)
+
+    def __invert__(self) -> Expr:
+        return self.args[0] if self.op == "not" else apply("not", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value before the run; use `where`, `holds` or `check`")
+
+    def astype(self, dtype: Any) -> Expr:
+        """Between numpy's own dtypes. A float saturates as an integer, and NaN gives 0."""
+        return _cast(self, np.dtype(dtype))
+
+    def view(self, dtype: Any) -> Expr:
+        """The same bits as another dtype of the same width."""
+        dtype = np.dtype(dtype)
+        if self.dtype == dtype or self.op == "bitcast":
+            return self if self.dtype == dtype else self.args[0].view(dtype)
+        return number(self.data.view(dtype), dtype) if self.op == "const" else node("bitcast", dtype, (self,))
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}>"
+
+
+@cache
+def range_of(dtype: DType) -> tuple[int, int]:
+    return (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) if dtype.kind in "iu" else (0, 1)
+
+
+def node(op: str, dtype: DType, args: tuple[Expr, ...], data: Any = None, bounds: Any = None, key: Any = None) -> Expr:
+    """An expression as it stands. Given `bounds`, it is tame."""
+    nodes, key = _pool.get().nodes, key or (op, dtype, args, data)
+    if (found := nodes.get(key)) is not None:
+        return found
+    made = nodes[key] = Expr()
+    if not len(nodes) % 32:
+        breathe()
+    made.op, made.dtype, made.args, made.data, made.serial = op, dtype, args, data, next_serial()
+    made.lanes, made.leaves, made.is_tame = 1, _NO_LEAVES, bounds is not None
+    for each in args:
+        made.lanes = max(made.lanes, each.lanes)
+        if not each.leaves <= made.leaves:
+            made.leaves = made.leaves | each.leaves if made.leaves else each.leaves
+    made.low, made.high = range_of(dtype) if bounds is None else (max(bounds[0], -(1 << 62)), min(bounds[1], 1 << 62))
+    if op in ("index", "local"):
+        made.leaves |= {made}
+    elif op in ("load", "flat"):
+        made.leaves |= {data}
+    elif op == "reduce":
+        made.leaves -= set(args[1:])
+    return made
+
+
+def number(value: Any, dtype: Any = INT64) -> Expr:
+    """A constant. An array of several numbers gives a vector."""
+    if type(value) is int and dtype is INT64 and (found := _pool.get().nodes.get(value)) is not None:
+        return found
+    array = np.asarray(value).astype(dtype) if np.dtype(dtype).kind not in "iu" else np.asarray(value, dtype)
+    array = array.reshape(()) if array.size == 1 else array
+    is_index = array.dtype == INT64 and not array.ndim
+    key = (int(array) or None) if is_index else None
+    made = node("const", array.dtype, (), array, key=key or (array.dtype, array.tobytes()))
+    if array.dtype.kind in "iub":
+        made.low, made.high = int(array.min()), int(array.max())
+        made.is_tame = array.dtype == INT64 and max(-made.low, made.high) <= MOST_ELEMENTS
+    made.lanes = array.size
+    if is_index:
+        _pool.get().nodes[made.low] = made
+    return made
+
+
+def wrap(value: Any, dtype: DType = INT64) -> Expr:
+    return value if isinstance(value, Expr) else number(value, dtype)
+
+
+def plain(size: Size) -> Size:
+    """A Python integer if it is a constant."""
+    if isinstance(size, Expr):
+        return size.low if size.op == "const" and size.lanes == 1 else size
+    return int(size)
+
+
+def holds(condition: Operand) -> bool:
+    """Whether a condition is known to be true."""
+    return condition.op == "const" and condition.low == 1 if isinstance(condition, Expr) else bool(condition)
+
+
+def fails(condition: Operand) -> bool:
+    """Whether a condition is known to be false."""
+    return condition.op == "const" and condition.high == 0 if isinstance(condition, Expr) else not condition
+
+
+def index(extent: Size, label: Any = None) -> Expr:
+    """A loop's counter, from 0 to below `extent`. It is a new one unless `label` and extent have been used before."""
+    extent = wrap(extent)
+    return node("index", INT64, (extent,), next_serial() if label is None else label, (0, max(extent.high - 1, 0)))
+
+
+def extent_of(counter: Expr) -> Size:
+    return plain(counter.args[0])
+
+
+def local(dtype: DType, lanes: int = 1, *, is_tame: bool = False) -> Expr:
+    """A variable of a loop nest."""
+    made = node("local", dtype, (), next_serial(), (-MOST_ELEMENTS, MOST_ELEMENTS) if is_tame else None)
+    made.lanes = lanes
+    return made
+
+
+def trusted(value: Operand, least: int = 0) -> Expr:
+    """An integer as a tame one. Wherever it is used, it must lie between `least` and the size of some tensor."""
+    inner = wrap(value)
+    if inner.is_tame:
+        return inner
+    while inner.op == "cast" and inner.dtype in (INT32, INT64) and inner.args[0].dtype in (INT32, INT64):
+        inner = inner.args[0]
+    if inner.is_tame:
+        return inner
+    wide = wrap(value).astype(INT64)
+    if wide.op == "const":
+        return number(np.clip(wide.data, least, MOST_ELEMENTS))
+    return node("trusted", INT64, (wide,), least, (least, MOST_ELEMENTS))
+
+
+def _load(op: str, tensor: Tensor, mask: Expr, position: list[Expr]) -> Expr:
+    if fails(mask) or 0 in tensor.shape:
+        return zero(tensor.dtype)
+    if op == "load":
+        position = [number(0) if size == 1 else each for each, size in zip(position, tensor.shape)]
+    elif not tensor.shape:
+        op, position = "load", []
+    if (tensor.constant is not None or tensor.known) and all(each.op == "const" for each in position):
+        offset = position[0] if op == "flat" else wrap(offset_of(position, tensor.shape))
+        if tensor.constant is not None and offset.op == "const":
+            found = number(tensor.constant.flat[np.clip(offset.data, 0, tensor.constant.size - 1)], tensor.dtype)
+            return where(mask, found, zero(tensor.dtype))
+        is_within = offset.lanes == 1 and tensor.known and 0 <= offset.low < len(tensor.known)
+        if is_within and tensor.known and (element := tensor.known[offset.low]) is not None:
+            return where(mask, element, zero(tensor.dtype))
+    if not tensor.shape and not holds(mask):
+        return where(mask, tensor[()], zero(tensor.dtype))
+    mask = number(True, BOOL) if holds(mask) else mask
+    return node(op, tensor.dtype, (mask, *position), tensor, (tensor.least, MOST_ELEMENTS) if tensor.is_size else None)
+
+
+def zero(dtype: DType) -> Expr:
+    return number(np.zeros((), dtype), dtype)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return plain(math.prod(sizes))  # type: ignore[arg-type]
+
+
+def offset_of(position: Sequence[Size], shape: Sequence[Size]) -> Size:
+    """The place of an element in C order."""
+    offset: Size = 0
+    for each, size in zip(position, shape):
+        offset = offset * size + each
+    return offset
+
+
+def position_of(offset: Size, shape: Sequence[Size]) -> list[Size]:
+    """The inverse of `offset_of`."""
+    position: list[Size] = []
+    for size in reversed(shape[1:]):
+        position.append(offset % (size or 1) if isinstance(size, int) else offset % size)
+        offset = offset // (size or 1) if isinstance(size, int) else offset // size
+    return [offset, *position[::-1]] if shape else []
+
+
+# Polynomials.
+
+
+def terms_of(value: Expr) -> Terms:
+    if value.op == "poly":
+        return dict(value.data)
+    if value.op == "const" and value.lanes == 1:
+        return {(): value.low} if value.low else {}
+    return {(value,): 1}
+
+
+def _age(atom: Expr) -> int:
+    return atom.serial
+
+
+def polynomial(terms: Terms) -> Expr:
+    if numbers := [atoms for atoms in terms if atoms and all(each.op == "const" for each in atoms)]:
+        terms = dict(terms)
+        vector = sum(terms.pop(atoms) * math.prod(each.data for each in atoms) for atoms in numbers) + terms.pop((), 0)
+        if (vector == vector[0]).all():
+            terms[()] = int(vector[0])
+        else:
+            terms[number(vector),] = 1
+    rows = sorted(((atoms, n) for atoms, n in terms.items() if n), key=lambda row: [each.serial for each in row[0]])
+    if not rows or not rows[-1][0]:
+        return number(rows[0][1] if rows else 0)
+    if len(rows) == 1 and rows[0][1] == 1 and len(rows[0][0]) == 1:
+        return rows[0][0][0]
+    data = tuple(rows)
+    if (found := _pool.get().nodes.get(data)) is not None:
+        return found
+    low = high = 0
+    for atoms, coefficient in rows:
+        least = most = coefficient
+        for atom in atoms:
+            corners = least * atom.low, least * atom.high, most * atom.low, most * atom.high
+            least, most = min(corners), max(corners)
+        low, high = low + least, high + most
+    return node("poly", INT64, tuple({atom: None for atoms, _ in rows for atom in atoms}), data, (low, high), data)
+
+
+def _combination(a: Expr, b: Expr, sign: int) -> Expr:
+    terms = terms_of(a)
+    for atoms, coefficient in terms_of(b).items():
+        terms[atoms] = terms.get(atoms, 0) + sign * coefficient
+    return polynomial(terms)
+
+
+def times(a: Terms, b: Terms) -> Terms:
+    terms: Terms = {}
+    for left, m in a.items():
+        for right, n in b.items():
+            atoms = tuple(sorted(left + right, key=_age)) if left and right else left or right
+            terms[atoms] = terms.get(atoms, 0) + m * n
+    return terms
+
+
+def is_at_least(value: Expr, bound: int, depth: int = 4) -> bool:
+    """Whether a tame value is known to reach a bound. An atom that lowers it is replaced by its own upper bound."""
+    if value.low >= bound or value.high < bound or not depth:
+        return value.low >= bound
+    terms = terms_of(value)
+    for atoms, coefficient in sorted(terms.items(), key=lambda row: -max(map(_age, row[0]), default=0)):
+        for at, atom in enumerate(atoms):
+            others = atoms[:at] + atoms[at + 1 :]
+            if any(each.low < 0 for each in others):
+                continue
+            if coefficient < 0 and atom.op in ("index", "mod"):
+                limits = [atom.args[-1] - 1]
+            elif atom.op == ("min" if coefficient < 0 else "max"):
+                limits = list(atom.args)
+            else:
+                continue
+            rest, factor = polynomial(terms | {atoms: 0}), polynomial({others: coefficient})
+            return any(is_at_least(rest + factor * limit, bound, depth - 1) for limit in limits)
+    return False
+
+
+def _divided(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Splits `a` into `quotient * b + rest`, as far as its terms are multiples of `b`."""
+    if len(divisor := terms_of(b)) != 1:
+        return (number(1), number(0)) if a is b else (number(0), a)
+    [(factors, size)] = divisor.items()
+    quotient: Terms = {}
+    rest: Terms = {}
+    for atoms, coefficient in terms_of(a).items():
+        left = list(atoms)
+        if not atoms and not factors:
+            quotient[()], rest[()] = divmod(coefficient, size)
+        elif coefficient % size == 0 and all(each in left and not left.remove(each) for each in factors):  # type: ignore[func-returns-value]
+            quotient[tuple(left)] = coefficient // size
+        else:
+            rest[atoms] = coefficient
+    return polynomial(quotient), polynomial(rest)
+
+
+def _divide_tame(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The quotient rounded down and the remainder, for a divisor that is not negative. Zero counts as one."""
+    if a.op == b.op == "const":
+        whole, left = np.divmod(a.data, np.maximum(b.data, 1))
+        return number(whole), number(left)
+    quotient, rest = _divided(a, b)
+    if rest.op == "const" and (rest.high == rest.low == 0 or b.op == "const"):
+        more, remainder = (0, rest) if b.op != "const" else _divide_tame(rest, b)
+        return quotient + more, remainder
+    if rest.low >= 0 and is_at_least(b - rest, 1):
+        return quotient, rest
+    bounds = min(rest.low // max(b.low, 1), 0), max(rest.high // max(b.low, 1), 0)
+    remainder = node("mod", INT64, (rest, b), None, (0, max(b.high - 1, 0)))
+    return quotient + node("floordiv", INT64, (rest, b), None, bounds), remainder
+
+
+# Operators.
+
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "fabs": np.abs, "not": np.invert,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "lt": np.less, "le": np.less_equal,
+    "eq": np.equal, "min": np.minimum, "max": np.maximum, "shl": np.left_shift, "shr": np.right_shift,
+    "sqrt": np.sqrt, "floor": np.floor, "ceil": np.ceil, "rint": np.rint, "trunc": np.trunc, "fdiv": np.divide,
+}  # fmt: skip
+_COMPARISONS = ("lt", "le", "eq")
+
+
+def alike(*operands: Operand) -> list[Expr]:
+    """The operands with one dtype. Python numbers alone are int64, float64 or bool."""
+    found = [each.dtype for each in operands if isinstance(each, Expr)]
+    dtype = found[0] if found else np.result_type(*operands)  # type: ignore[arg-type]
+    if found.count(dtype) != len(found):
+        raise TypeError(f"the operands are {', '.join(map(str, found))}; convert them with `astype`")
+    if dtype.kind != "f" and any(isinstance(each, float) and not each.is_integer() for each in operands):
+        raise TypeError(f"a fraction stands beside {dtype}")
+    return [wrap(each, dtype) for each in operands]
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    """An operation on operands of one dtype, by its name in `llvm/formulas.py`."""
+    args = tuple(alike(*operands))
+    dtype = BOOL if op in _COMPARISONS else args[0].dtype
+    if op in _FOLDS and all(each.op == "const" for each in args):
+        return number(_FOLDS[op](*(each.data for each in args)), dtype)
+    if op in ("and", "or") and dtype == BOOL:
+        for one, other in (args, args[::-1]):
+            if holds(one) or fails(one) or one is other:
+                return other if holds(one) == (op == "and") else one
+    if op in _COMPARISONS and args[0].dtype.kind in "iu":
+        a, b = args
+        gap = b - a if a.is_tame and b.is_tame else None
+        is_below = a.high < b.low or (gap is not None and is_at_least(gap, 1))
+        if is_below or a is b:
+            return number(op != "eq" if is_below else op != "lt", BOOL)
+        if a.low > b.high or (gap is not None and is_at_least(-gap, int(op != "lt"))):
+            return number(False, BOOL)
+        if op == "le" and (a.high <= b.low or (gap is not None and is_at_least(gap, 0))):
+            return number(True, BOOL)
+    if op in ("min", "max") and dtype.kind in "iu":
+        for one, other in (args, args[::-1]):
+            if holds(one <= other):
+                return one if op == "min" else other
+        if args[0].is_tame and args[1].is_tame:
+            pick = min if op == "min" else max
+            return node(op, dtype, args, None, (pick(args[0].low, args[1].low), pick(args[0].high, args[1].high)))
+    return node(op, dtype, args)
+
+
+def _arithmetic(op: str) -> Callable[[Operand, Operand], Expr]:
+    def run(left: Operand, right: Operand) -> Expr:
+        a, b = alike(left, right)
+        if a.is_tame and b.is_tame:
+            if op != "mul":
+                return _combination(a, b, 1 if op == "add" else -1)
+            # Two large constants are data, which wraps.
+            return apply(op, a, b) if a.op == b.op == "const" else polynomial(times(terms_of(a), terms_of(b)))
+        if a.dtype == INT32 and "cast" in (a.op, b.op):
+            # Sizes stay recognisable in TensorFlow's int32, since narrowing commutes with these operations.
+            wide = [each.args[0] if each.op == "cast" else each.astype(INT64) for each in (a, b)]
+            if all(each.is_tame for each in wide):
+                return run(*wide).astype(INT32)
+        return apply(op, a, b)
+
+    return run
+
+
+def _floored(left: Operand, right: Operand) -> tuple[Expr, Expr]:
+    """Python's `divmod`, for integers."""
+    a, b = alike(left, right)
+    if a.is_tame and b.is_tame and b.low >= 0:
+        return _divide_tame(a, b)
+    quotient, remainder = apply("div", a, b), apply("rem", a, b)
+    if a.dtype.kind == "u":
+        return quotient, remainder
+    is_opposed = ~equal(remainder, 0) & ((remainder < 0) ^ (b < 0))
+    pair = quotient - is_opposed.astype(a.dtype), where(is_opposed, remainder + b, remainder)
+    return (trusted(pair[0], -MOST_ELEMENTS), trusted(pair[1], -MOST_ELEMENTS)) if a.is_tame and b.is_tame else pair
+
+
+_BINARY: dict[str, Callable[[Operand, Operand], Expr]] = {
+    "+": _arithmetic("add"), "-": _arithmetic("sub"), "*": _arithmetic("mul"), "/": lambda a, b: apply("fdiv", a, b),
+    "//": lambda a, b: _floored(a, b)[0], "%": lambda a, b: _floored(a, b)[1], "&": lambda a, b: apply("and", a, b),
+    "|": lambda a, b: apply("or", a, b), "^": lambda a, b: apply("xor", a, b), "<<": lambda a, b: apply("shl", a, b),
+    ">>": lambda a, b: apply("shr", a, b), "<": lambda a, b: apply("lt", a, b), "<=": lambda a, b: apply("le", a, b),
+}  # fmt: skip
+
+
+def equal(a: Operand, b: Operand) -> Expr:
+    return apply("eq", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Expr:
+    """NaN if either is."""
+    return apply("min", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Expr:
+    return apply("max", a, b)
+
+
+def clamp(value: Operand, least: Operand, most: Operand) -> Expr:
+    return minimum(maximum(value, least), most)
+
+
+def all_of(conditions: Iterable[Operand]) -> Expr:
+    result = number(True, BOOL)
+    for each in conditions:
+        result &= each
+    return result
+
+
+def where(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
+    test, (yes, no) = wrap(condition, BOOL), alike(if_true, if_false)
+    yes = yes.args[1] if yes.op == "select" and yes.args[0] is test else yes
+    if holds(test) or fails(test) or yes is no:
+        return no if fails(test) else yes
+    if test.op == yes.op == no.op == "const":
+        return number(np.where(test.data, yes.data, no.data), yes.dtype)
+    bounds = (min(yes.low, no.low), max(yes.high, no.high)) if yes.is_tame and no.is_tame else None
+    return node("select", yes.dtype, (test, yes, no), None, bounds)
+
+
+def _cast(x: Expr, dtype: DType) -> Expr:
+    if x.dtype == dtype:
+        return x
+    if dtype == BOOL:
+        return ~equal(x, 0)
+    if x.op == "const" and not (x.dtype.kind == "f" and dtype.kind != "f"):
+        return number(x.data.astype(dtype), dtype)
+    return node("cast", dtype, (x,))
+
+
+def reduction(kind: str, counters: Sequence[Expr], body: Expr) -> Expr:
+    """Combines `body` over all values of the counters, by `add`, `mul`, `min` or `max`.
+
+    Only a product of floats keeps their order. The kind `dot` adds up products, which need not be rounded first.
+    """
+    return node("reduce", body.dtype, (body, *counters), kind) if counters else body
+
+
+def neutral(kind: str, dtype: DType) -> Expr:
+    """What a reduction of nothing gives."""
+    if kind in ("min", "max"):
+        least, most = (-math.inf, math.inf) if dtype.kind == "f" else range_of(dtype)
+        return number(most if kind == "min" else least, dtype)
+    return number(int(kind == "mul"), dtype)
+
+
+def shuffle(sources: Sequence[Expr], lanes: Sequence[int], picks: Iterable[int]) -> Expr:
+    """Some of the lanes of all the sources in a row, of which each counts as a vector of so many `lanes`."""
+    chosen = tuple(picks)
+    if len(sources) == 1 and (sources[0].lanes == 1 or chosen == tuple(range(lanes[0]))):
+        return sources[0]
+    made = node("shuffle", sources[0].dtype, tuple(sources), (tuple(lanes), chosen))
+    made.lanes = len(chosen)
+    return made

@@ -1,0 +1,226 @@
+"""Decides which tensors never get memory, and which are computed in one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from flowgraph.compiler import expr
+from flowgraph.compiler.expr import Expr, Tensor
+from flowgraph.compiler.forms import (
+    Check,
+    Compute,
+    For,
+    If,
+    Nest,
+    Share,
+    Statement,
+    Step,
+    Store,
+    TensorBlock,
+    TensorProgram,
+    While,
+    blocks_of,
+    expressions,
+    expressions_of,
+    reads,
+    rewrite,
+    walk,
+    whole_operands,
+)
+from flowgraph.compiler.rewriting import LOADS, Rewriter, flattening, masking, parts_of, substitution, tensors_in
+from flowgraph.compiler.strides import is_affine
+from flowgraph.compiler.tidying import prune
+
+# Beyond so many operations, a pass no longer keeps its values in registers.
+_MOST_FUSED = 160
+_MOST_OUTPUTS = 8
+# What only chooses among so few loads costs less to repeat than to store.
+_MOST_REPEATED_LOADS = 4
+_MOVES = (*LOADS, "const", "select", "and", "not", "lt", "le", "eq")
+
+
+def fuse(program: TensorProgram) -> None:
+    _Inliner(program).run()
+    prune(program)
+    _regroup(program.block)
+    prune(program)
+
+
+def _weight(values: Sequence[Expr]) -> int:
+    return sum(not each.is_tame for each in parts_of(values))
+
+
+def _reductions(values: Sequence[Expr]) -> list[Expr]:
+    return [each for each in parts_of(values) if each.op == "reduce"]
+
+
+def _loads_of(tensor: Tensor, values: Sequence[Expr]) -> list[Expr]:
+    parts = parts_of(values, lambda each: tensor in each.leaves)
+    return [each for each in parts if each.op in LOADS and each.data is tensor]
+
+
+def _moving(counters: Sequence[Expr]) -> list[Expr]:
+    return [each for each in counters if each.high]
+
+
+def alias_offset(step: Compute) -> Expr | None:
+    """Where its output starts in the one tensor that it reads, if it is a stretch of that."""
+    value = step.values[0]
+    if value.op not in LOADS or not expr.holds(value.args[0]) or len(step.values) > 1 or not value.data.ndim:
+        return None
+    own = expr.offset_of([each if each.high else 0 for each in step.counters], step.outputs[0].shape)
+    flat = flattening()(value)
+    return start if flat.op == "flat" and (start := flat.args[1] - own).leaves.isdisjoint(step.counters) else None
+
+
+def _occurrences(
+    body: Sequence[Statement], around: list[Expr | None]
+) -> Iterator[tuple[list[Expr], list[Expr | None]]]:
+    """The expressions of each statement, with the counters of the loops around them. None is that of a `While`."""
+    for each in body:
+        inside = [*around, *([None] if isinstance(each, While) else each.counters if isinstance(each, Store) else [])]
+        yield expressions_of(each), inside
+        if isinstance(each, For | While | If):
+            yield from _occurrences(each.body, [*inside, each.counter] if isinstance(each, For) else inside)
+
+
+def _is_read_once(load: Expr, user: Step) -> bool:
+    """Whether the user evaluates a load at most once for each element of the tensor."""
+    counters: list[Expr | None] = [*user.counters] if isinstance(user, Compute) else []
+    values = expressions(user)
+    if isinstance(user, Nest):
+        found = [each for each in _occurrences(user.body, []) if load in parts_of(each[0])]
+        if len(found) > 1:
+            return False
+        [(values, counters)] = found
+    along = [c for each in _reductions(values) if load.data in each.leaves for c in each.args[1:]]
+    if not all(each is not None and (not each.high or each in load.leaves) for each in (*counters, *along)):
+        return False
+    is_windowed = any(not at.leaves.isdisjoint(along) and not at.leaves.isdisjoint(counters) for at in load.args[1:])
+    return not is_windowed and all(each.op != "floordiv" for each in parts_of(load.args[1:]))
+
+
+class _Inliner:
+    """Goes from the last step to the first, so that a tensor's readers are final when its turn comes."""
+
+    def __init__(self, program: TensorProgram) -> None:
+        self.steps = list(walk(program.block))
+        self.order = {step: position for position, step in enumerate(self.steps)}
+        self.homes = {step: program.block for step in program.block.steps}
+        self.users: dict[Tensor, dict[Step, None]] = {}
+        self.stored = set(program.block.results)
+        # When a tensor's memory goes to a step that writes to it. A read that moved past that would cost a copy.
+        self.given_up: dict[Tensor, list[int]] = {}
+        for step in self.steps:
+            self.homes.update((each, block) for block in blocks_of(step) for each in block.steps)
+            self.stored.update(whole_operands(step))
+            for tensor in tensors_in(expressions(step)):
+                self.users.setdefault(tensor, {})[step] = None
+            for source in step.sources.values() if isinstance(step, Nest) else ():
+                self.given_up.setdefault(source, []).append(self.order[step])
+
+    def run(self) -> None:
+        for step in reversed(self.steps):
+            if isinstance(step, Compute) and step.outputs[0].size != 1:
+                self.consider(step)
+
+    def consider(self, step: Compute) -> None:
+        [output], [value] = step.outputs, step.values
+        users, start, inputs = list(self.users.get(output, ())), alias_offset(step), tensors_in([value])
+        if not users or (output in self.stored and start is None and value.op != "const"):
+            return
+        loads = {user: _loads_of(output, expressions(user)) for user in users}
+        chosen = [user for user in users if self.is_worthwhile(step, start, user, loads[user], len(users))]
+        moments = [moment for each in inputs for moment in self.given_up.get(each, ())]
+        chosen = [user for user in chosen if not any(self.order[step] < at <= self.order[user] for at in moments)]
+        if len(chosen) < len(users) and start is None:
+            return
+
+        def on_load(old: Expr, mask: Expr, position: list[Expr]) -> Expr | None:
+            if old.data is not output:
+                return None
+            if old.op == "flat" and start is not None:
+                return value.data.flat(start + position[0], mask)  # type: ignore[no-any-return]
+            at = position if old.op == "load" else expr.position_of(position[0], output.shape)
+            inlined = masking(mask)(substitution(dict(zip(step.counters, at)))(value))
+            return expr.where(mask, inlined, expr.zero(value.dtype))
+
+        for user in chosen:
+            rewrite(user, Rewriter({}, [output], on_load))
+            for each in inputs:
+                self.users[each][user] = None
+        for each in inputs if len(chosen) == len(users) and output not in self.stored else ():
+            del self.users[each][step]
+
+    def is_worthwhile(self, step: Compute, start: Expr | None, user: Step, loads: list[Expr], count: int) -> bool:
+        [output], [value] = step.outputs, step.values
+        if start is not None or value.op == "const" or not loads:
+            return True
+        if any(each.op == "flat" for each in loads) and sum(size != 1 for size in output.shape) > 1:
+            return False
+        is_near = self.homes[user] is self.homes[step]
+        if (
+            value.op in LOADS
+            and expr.holds(value.args[0])
+            and all(is_affine(at, step.counters) for at in value.args[1:])
+        ):
+            # What would be read against the grain in every trip of a loop is better stored once.
+            return is_near or _moving(step.counters)[-1:] == [c for c in step.counters if c in value.args[-1].leaves]
+        if not is_near or not all(_is_read_once(each, user) for each in loads):
+            return False
+        parts = [each for each in parts_of([value]) if not each.is_tame]
+        if all(each.op in _MOVES for each in parts) and sum(each.op in LOADS for each in parts) <= _MOST_REPEATED_LOADS:
+            return _weight(expressions(user)) + len(parts) * len(loads) <= _MOST_FUSED or len(parts) <= 2
+        if count > 1 or len(loads) > 1 or _weight(expressions(user)) + len(parts) > _MOST_FUSED:
+            return False
+        if not _reductions([value]):
+            return not isinstance(user, Check)
+        # A reduction keeps its own loops, so only what follows it element by element can join it.
+        [load] = loads
+        is_aligned = isinstance(user, Compute) and _moving(load.args[1:]) == _moving(user.counters)
+        return is_aligned and expr.holds(load.args[0]) and not _reductions(expressions(user))
+
+
+def _absorbs(group: Compute, step: Compute) -> bool:
+    """Makes a step part of an earlier one if they have one shape and an operand in common."""
+    if group.outputs[0].shape != step.outputs[0].shape or len(group.outputs) == _MOST_OUTPUTS:
+        return False
+    [value] = map(substitution(dict(zip(step.counters, group.counters))), step.values)
+    known = {output[group.counters]: made for output, made in zip(group.outputs, group.values)}
+    known |= {
+        output[[c if c.high else 0 for c in group.counters]]: made for output, made in zip(group.outputs, group.values)
+    }
+    merged = Rewriter(known, group.outputs)(value)
+    shared = set(tensors_in([merged])) & set(tensors_in(group.values))
+    if not merged.leaves.isdisjoint(group.outputs) or all(each.size == 1 for each in shared):
+        return False
+    if _weight([*group.values, merged]) > _MOST_FUSED:
+        return False
+    group.outputs, group.values = [*group.outputs, *step.outputs], [*group.values, merged]
+    return True
+
+
+def _regroup(block: TensorBlock) -> None:
+    """Joins passes, and turns copies into shared memory. A group waits until something else needs it."""
+    steps: list[Step] = []
+    waiting: list[Compute] = []
+    for step in block.steps:
+        for inner in blocks_of(step):
+            _regroup(inner)
+        is_pass = isinstance(step, Compute) and step.outputs[0].size != 1 and not _reductions(step.values)
+        if is_pass and isinstance(step, Compute) and (start := alias_offset(step)) is not None:
+            step, is_pass = Share(step.outputs, step.values[0].data, start), False
+        needed = set(reads(step))
+        due = [
+            each
+            for each in waiting
+            if not isinstance(step, Compute | Check | Share) or not needed.isdisjoint(each.outputs)
+        ]
+        candidates = (due if len(due) == 1 else [] if due else waiting) if is_pass else []
+        if isinstance(step, Compute) and any(_absorbs(group, step) for group in candidates):
+            continue
+        due = due or waiting[:-_MOST_OUTPUTS]
+        steps += due
+        waiting = [each for each in waiting if each not in due]
+        (waiting if is_pass else steps).append(step)  # type: ignore[arg-type]
+    block.steps = [*steps, *waiting]

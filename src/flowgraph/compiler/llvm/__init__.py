@@ -1,0 +1,1 @@
+"""From loop nests to machine code. Only `machine` imports llvmlite."""

@@ -1,0 +1,138 @@
+"""The table of functions that compiled code calls, and the memory behind them.
+
+Compiled code is `status = run(context, constants, inputs, results)`. It holds no address: the context starts with the
+table, and `constants` is a list of pointers. A context serves one run at a time, and keeps freed blocks for the next.
+"""
+
+from __future__ import annotations
+
+from flowgraph.compiler.llvm.emit import Pointer, Register, Routine
+from flowgraph.compiler.target import ALIGNMENT
+
+# The words of a context. The table:
+#   block = allocate(context, bytes, site), which is null after it has told the host
+#   block = reallocate(context, bytes, site, old block, old data, old bytes), which copies and releases
+#   release(context, block)
+#   failed = host(context, site, numbers, count of numbers, arrays, count of inputs, count of outputs)
+ALLOCATE, REALLOCATE, RELEASE, HOST = range(4)
+MAX_ITERATIONS, FIRST_TRIP, FUEL = range(4, 7)
+# All blocks are in one list. The free ones are also in one for each power of two.
+_HELD, _BLOCKS, _FREE = range(7, 10)
+# The header that stands for memory which the run does not own: a feed, a constant.
+BORROWED = _FREE + 64
+CONTEXT_WORDS = BORROWED + 8
+
+# The words of a block's header, which its data follows.
+REFERENCES, END, RAW, _BYTES, _POWER, _NEXT_FREE, _PREVIOUS, _NEXT = range(8)
+HEADER_WORDS = 8
+
+# The words that describe an array. `OWNER` is the header of its block, and `DTYPE` a number as in ONNX.
+DTYPE, RANK, SHAPE, DATA, OWNER, BYTES = range(6)
+ARRAY_WORDS = 6
+
+DONE, FAILED, OTHER_INPUTS = range(3)
+# About how many instructions run between two looks for a timeout or Ctrl-C.
+FULL_TANK = 1 << 24
+
+# A larger block goes straight back to the system, and a context that holds more gives all of it back after the run.
+_LARGEST_KEPT, _MOST_KEPT = 1 << 25, 1 << 27
+_MOST_BYTES = 1 << 47
+
+
+def _null(f: Routine) -> Register:
+    return Register(f, "ptr", 1, "null")
+
+
+def disown(f: Routine, context: Pointer, block: Pointer) -> None:
+    """Takes a block out of the context's care."""
+    previous, following = block[_PREVIOUS], block[_NEXT]
+    previous.equals(0).where((context + _BLOCKS).word, previous + 8 * _NEXT).pointer("i64").store(following)
+    with f.when(following.differs(0)):
+        following.pointer("i64")[_PREVIOUS] = previous
+    context[_HELD] -= block[_BYTES]
+
+
+def _allocate() -> dict[str, str]:
+    f = Routine("allocate", "noinline")
+    context, wanted, site = f.pointer("i64"), f.parameter("i64"), f.parameter("i64")
+    power = 64 - f.call("llvm.ctlz.i64", "i64", wanted.intrinsic("umax", ALIGNMENT) - 1, f.number(False, "i1"))
+    is_kept = wanted.instruction("icmp ule", _LARGEST_KEPT)
+    power = is_kept.where(power, 0)
+    with f.when((first := context[power + _FREE]).differs(0)):
+        block = first.pointer("i64")
+        context[power + _FREE], block[REFERENCES] = block[_NEXT_FREE], 1
+        f.leave(block.address)
+    size = is_kept.where(f.number(1) << power, wanted.intrinsic("umin", _MOST_BYTES))
+    raw = f.call("malloc", "ptr", size + 2 * ALIGNMENT).convert("ptrtoint", "i64")
+    with f.rarely(raw.equals(0)):
+        f.call(context[HOST], "i1", context, site, _null(f), 0, _null(f), 0, 0)
+        f.leave(_null(f))
+    start = (raw + ALIGNMENT - 1) & -ALIGNMENT
+    block, following = start.pointer("i64"), context[_BLOCKS]
+    header = {
+        REFERENCES: 1,
+        END: start + ALIGNMENT + size,
+        RAW: raw,
+        _BYTES: size,
+        _POWER: power,
+        _PREVIOUS: 0,
+        _NEXT: following,
+    }
+    for word, value in header.items():
+        block[word] = value  # type: ignore[assignment]
+    with f.when(following.differs(0)):
+        following.pointer("i64")[_PREVIOUS] = start
+    context[_BLOCKS] = start
+    context[_HELD] += size
+    return f.finish(block.address, is_public=True)[1]
+
+
+def _release() -> dict[str, str]:
+    f = Routine("release", "noinline")
+    context, block = f.pointer("i64"), f.pointer("i64")
+    block[REFERENCES] = left = block[REFERENCES] - 1
+    with f.when(left.equals(0)):
+        for is_kept in f.either((power := block[_POWER]).differs(0)):
+            if is_kept:
+                block[_NEXT_FREE], context[power + _FREE] = context[power + _FREE], block.word
+            else:
+                disown(f, context, block)
+                f.call("free", "void", block[RAW].pointer("i8"))
+    return f.finish(is_public=True)[1]
+
+
+def _reallocate() -> dict[str, str]:
+    f = Routine("reallocate", "noinline")
+    context, wanted, site = f.pointer("i64"), f.parameter("i64"), f.parameter("i64")
+    old, data, size = f.pointer("i64"), f.pointer("i8"), f.parameter("i64")
+    # Smaller blocks double anyway.
+    room = ((wanted > size) & (wanted > _LARGEST_KEPT) & (size < _MOST_BYTES)).where(wanted + size, wanted)
+    block = f.call(context[ALLOCATE], "ptr", context, room, site)
+    with f.when(block.differs(_null(f))):
+        f.copy(block.pointer("i64") + HEADER_WORDS, data, wanted.intrinsic("umin", size))
+        f.call(context[RELEASE], "void", context, old)
+    return f.finish(block, is_public=True)[1]
+
+
+def open_context(f: Routine, host: Register, words: int = CONTEXT_WORDS) -> Pointer:
+    """A new context, or null."""
+    context = f.call("calloc", "ptr", words, 8).pointer("i64")
+    with f.when(context.address.differs(_null(f))):
+        for word, name in ((ALLOCATE, "allocate"), (REALLOCATE, "reallocate"), (RELEASE, "release")):
+            context[word] = Register(f, "ptr", 1, f"@{name}")
+        context[HOST], context[BORROWED + REFERENCES] = host, 1 << 62
+    return context
+
+
+def end_run(f: Routine, context: Pointer, has_failed: Register) -> None:
+    """A run that fails has not released its blocks, so all are freed then."""
+    with f.rarely(has_failed | (context[_HELD] > _MOST_KEPT)):
+        for _ in f.repeat(lambda: context[_BLOCKS].differs(0)):
+            disown(f, context, block := context[_BLOCKS].pointer("i64"))
+            f.call("free", "void", block[RAW].pointer("i8"))
+        for power in f.loop(BORROWED - _FREE):
+            context[power + _FREE] = 0
+
+
+def definitions() -> dict[str, str]:
+    return _allocate() | _release() | _reallocate()

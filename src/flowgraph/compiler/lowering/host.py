@@ -1,0 +1,47 @@
+"""Steps that the host runs for compiled code: a numpy kernel, or a change between a tensor and a Python object."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from flowgraph.compiler.expr import Size, Tensor
+from flowgraph.compiler.forms import Callback
+from flowgraph.compiler.lowering.values import KEY, Handle, Value, crossing_of, fixed_sizes
+from flowgraph.compiler.lowering.writing import current
+from flowgraph.compiler.sites import Delegation, is_native
+from flowgraph.control.structured import Apply
+from flowgraph.ir.dtypes import INT64
+from flowgraph.ir.types import UNKNOWN, TensorType, Type
+
+
+def delegate(step: Apply | None, inputs: Sequence[Value | None], types: Sequence[Type], reason: str) -> list[Value]:
+    """The results are tensors where their types tell a rank, and else handles."""
+    writer, symbols, outputs = current.get(), list[Tensor](), list[Value]()
+
+    def size_of(declared: object) -> Size:
+        if isinstance(declared, int):
+            return declared
+        symbols.append(writer.tensor(INT64, (), is_size=True))
+        return symbols[-1][()]
+
+    for type_ in types:
+        if isinstance(type_, TensorType) and is_native(type_.dtype) and type_.shape is not None:
+            outputs.append(writer.tensor(type_.dtype, list(map(size_of, type_.shape))))
+        else:
+            outputs.append(Handle(writer.tensor(KEY, ()), type_))
+    given, wanted = ([crossing_of(each) for each in values] for values in (inputs, outputs))
+    ins, outs = (tuple(crossing for crossing, _ in each) for each in (given, wanted))
+    shapes = tuple(isinstance(each, Tensor) and fixed_sizes(each.shape) or () for each in outputs)
+    arguments, results = ([tensor for _, tensors in each for tensor in tensors] for each in (given, wanted))
+    site = Delegation(writer.frames, step, ins, outs, shapes, reason)
+    writer.steps.append(Callback(site, arguments, results, [*symbols, *results]))
+    return outputs
+
+
+def key_of(value: Value | None) -> Tensor:
+    """Hands any value to the host to keep."""
+    if not isinstance(value, Handle) or value.key is None:
+        name = repr(value.name) if isinstance(value, Tensor) else "a value"
+        [value] = delegate(None, [value], [UNKNOWN], f"{name} changes its rank or kind, or is not made of numbers")
+    assert isinstance(value, Handle) and value.key is not None
+    return value.key

@@ -1,0 +1,106 @@
+"""Loops written out, for the rules that cannot say each element on its own.
+
+    with nest() as n:
+        y = n.output(x.dtype, x.shape)
+        total = n.local(zero(x.dtype))
+        for i in n.range(x.shape[0]):
+            n.set(total, total + x[i])
+            n.set(y[i], total)
+
+An expression is evaluated by the statement that uses it. To keep what a local or an output holds now, copy it to a local.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from flowgraph.compiler import expr
+from flowgraph.compiler.expr import Expr, Operand, Size, Tensor, fails, holds, plain, wrap
+from flowgraph.compiler.forms import Assign, For, If, Nest, Statement, Store, While
+from flowgraph.compiler.lowering.writing import current
+from flowgraph.ir.dtypes import BOOL, DType
+
+
+class NestWriter:
+    def __init__(self) -> None:
+        self.step = Nest(current.get().node, [], {}, [])
+        self._body = self.step.body
+
+    def output(self, dtype: DType, shape: Sequence[Size]) -> Tensor:
+        """A result or working memory, whose elements are not yet set."""
+        self.step.outputs.append(tensor := current.get().tensor(dtype, shape))
+        return tensor
+
+    def update(self, source: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
+        """A result that starts as `source`, cut or extended at its end. Read this instead of the source from here on."""
+        tensor = self.output(source.dtype, source.shape if shape is None else shape)
+        self.step.sources[tensor] = source
+        return tensor
+
+    def local(self, initial: Operand) -> Expr:
+        """A variable. A Python integer or a tame one starts a variable for indexes, which must stay of that order."""
+        value = expr.alike(initial)[0]
+        variable = expr.local(value.dtype, is_tame=value.is_tame)
+        self._body.append(Assign(variable, value))
+        return variable
+
+    def set(self, place: Expr, value: Operand) -> None:
+        """Assigns to a local, or to an element of an output."""
+        place, value = expr.alike(place, value)
+        if place.op != "const":
+            self._body.append(Assign(place, value) if place.op == "local" else Store(place, value))
+
+    def fill(self, shape: Sequence[Size], assignment: Callable[..., tuple[Expr, Operand]]) -> None:
+        """Sets the place to the value that `assignment(*position)` gives, for all positions in any order."""
+        counters = [expr.index(size) for size in shape]
+        place, value = expr.alike(*assignment(*(expr.number(0) if each.high == 0 else each for each in counters)))
+        if place.op != "const" and 0 not in map(plain, shape):
+            self._body.append(Store(place, value, counters))
+
+    @contextmanager
+    def _inside(self, body: list[Statement]) -> Iterator[None]:
+        outer, self._body = self._body, body
+        yield
+        self._body = outer
+
+    def range(self, count: Size) -> Iterator[Expr]:
+        """Makes the body of a `for` statement that of a loop from 0. The count is read once, and may be negative."""
+        count = expr.trusted(count, -expr.MOST_ELEMENTS)
+        if plain(count) == 1:
+            yield expr.number(0)
+            return
+        if not all(isinstance(leaf, Tensor) and leaf.is_size for leaf in count.leaves):
+            count = self.local(count)
+        self._body.append(loop := For(expr.index(count), []))
+        with self._inside(loop.body):
+            yield loop.counter
+
+    def positions(self, shape: Sequence[Size]) -> Iterator[list[Expr]]:
+        """Nested loops over all positions, in C order."""
+        if not shape:
+            yield []
+        for first in self.range(shape[0]) if shape else ():
+            for rest in self.positions(shape[1:]):
+                yield [first, *rest]
+
+    @contextmanager
+    def when(self, condition: Operand) -> Iterator[None]:
+        body = self._body if holds(condition) else []
+        if not (holds(condition) or fails(condition)):
+            self._body.append(If(wrap(condition, BOOL), body))
+        with self._inside(body):
+            yield
+
+    @contextmanager
+    def repeat(self, condition: Expr) -> Iterator[None]:
+        """A while loop."""
+        self._body.append(loop := While(condition, []))
+        with self._inside(loop.body):
+            yield
+
+
+@contextmanager
+def nest() -> Iterator[NestWriter]:
+    yield (writer := NestWriter())
+    current.get().steps.append(writer.step)

@@ -1,0 +1,40 @@
+"""About how many instructions some statements take, so that a run knows how often to look for an interrupt."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from flowgraph.compiler import expr
+from flowgraph.compiler.expr import Expr, Tensor
+from flowgraph.compiler.forms import For, If, Statement, Store, While, expressions_of
+from flowgraph.compiler.llvm.formulas import C_FUNCTIONS
+from flowgraph.compiler.rewriting import parts_of
+
+# For each element, in the worst case. Any other operation counts as one.
+_COSTS = dict.fromkeys(C_FUNCTIONS, 200) | {"fmod": 20_000, "ipow": 200, "div": 20, "rem": 20}
+
+
+def _cost_of(values: Sequence[Expr]) -> Expr:
+    total = expr.number(1)
+    for each in parts_of(values, lambda part: part.op != "reduce"):
+        if each.op == "reduce":
+            total += _cost_of(each.args[:1]) * _trips(each.args[1:])
+        elif not each.is_tame:
+            total += _COSTS[each.op] * each.lanes if each.op in _COSTS else 1
+    return total
+
+
+def _trips(counters: Sequence[Expr]) -> Expr:
+    """An extent that is not known before the call counts as a few."""
+    extents = [each.args[0] for each in counters]
+    known = [all(isinstance(leaf, Tensor) and leaf.is_size for leaf in each.leaves) for each in extents]
+    return expr.wrap(expr.product(each if is_known else min(each.high, 4096) for each, is_known in zip(extents, known)))
+
+
+def cost(body: Sequence[Statement]) -> Expr:
+    total = expr.number(0)
+    for each in body:
+        own = cost(each.body) if isinstance(each, For | While | If) else _cost_of(expressions_of(each)[:2])
+        counters = [each.counter] if isinstance(each, For) else each.counters if isinstance(each, Store) else []
+        total += own * _trips(counters) * (16 if isinstance(each, While) else 1)
+    return total

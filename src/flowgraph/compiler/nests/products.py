@@ -1,0 +1,215 @@
+"""Sums of products, in tiles that stay in registers.
+
+One factor moves with the last axis of the result, and is read in vectors from a panel of a few columns. The other does
+not, and is broadcast. An axis that only the second moves with gives the tile its rows. A finished tile waits in a small
+buffer for whatever follows it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from attrs import frozen
+
+from flowgraph.compiler import expr
+from flowgraph.compiler.expr import Expr, Size, Tensor, extent_of, minimum
+from flowgraph.compiler.forms import Prefetch, Statement
+from flowgraph.compiler.nests.vectors import Builder, lanes_from
+from flowgraph.compiler.rewriting import Rewriter, masking, outermost_reductions, parts_of, substitution
+from flowgraph.compiler.strides import stride
+from flowgraph.compiler.target import aligned_empty
+from flowgraph.ir.arrays import Array
+
+# With fewer rows, copying a panel takes longer than it saves: if it must be gathered, and if it is only spread out.
+_FEWEST_ROWS_TO_GATHER, _FEWEST_ROWS_TO_COPY = 4, 48
+_CACHE_LINE = 64
+
+
+@frozen
+class _PanelCopy:
+    """Copies a strided view of a constant. The last panel may reach past its end, into zeros."""
+
+    start: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def __call__(self, array: Array) -> Array:
+        flat = np.ravel(array)[self.start :]
+        reach = 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides))
+        flat = flat if reach <= flat.size else np.concatenate([flat, np.zeros(reach - flat.size, flat.dtype)])
+        packed = aligned_empty(self.shape, flat.dtype)
+        packed[...] = np.lib.stride_tricks.as_strided(flat, self.shape, [step * flat.itemsize for step in self.strides])
+        return packed.reshape(-1)
+
+
+def tiled(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr]) -> bool:
+    """Writes the loops of a store, if it is a product that gains from tiles."""
+    *others, column = counters
+    chain = [each for each in parts_of(parts) if each.op == "reduce"]
+    if len(outermost_reductions(parts)) > 1 or chain[-1].data != "dot" or chain[-1].args[0].op != "mul":
+        return False
+    depths = [counter for each in chain for counter in each.args[1:]]
+    moving = [each for each in chain[-1].args[0].args if column in each.leaves]
+    if len(moving) != 1 or any(not each.leaves.isdisjoint(counters) for each in depths):
+        return False
+    [factor] = moving
+    row = next((each for each in others[::-1] if each not in factor.leaves), None)
+    step = stride(factor.args[1], column) if factor.op == "flat" else None
+    rows = 1 if row is None else row.high + 1
+    product = _Product(builder, [each for each in others if each is not row], row, column, depths, factor, chain[0])
+    if not product.pack_constant():
+        if step != 1 and rows < _FEWEST_ROWS_TO_GATHER:
+            return False
+        if step != 1 or (row is not None and row.args[0].high >= _FEWEST_ROWS_TO_COPY and product.is_spread_out):
+            product.panel = Tensor("panel", factor.dtype, [expr.product(product.depth_shape) * product.width])
+            builder.extra[product.panel] = None
+    product.write(parts)
+    return True
+
+
+class _Product:
+    def __init__(
+        self,
+        builder: Builder,
+        batch: list[Expr],
+        row: Expr | None,
+        column: Expr,
+        depths: list[Expr],
+        factor: Expr,
+        total: Expr,
+    ) -> None:
+        self.builder, self.batch, self.row, self.column = builder, batch, row, column
+        self.depths, self.factor, self.total = depths, factor, total
+        # An extent that depends on an outer counter is that of a block, of which only the last is short.
+        self.depth_shape = [
+            each.high + 1 if any(d in each.args[0].leaves for d in depths) else extent_of(each) for each in depths
+        ]
+        if len(depths) == 2 and depths[0] in depths[1].args[0].leaves:
+            self.depth_shape[1] = substitution({depths[0]: 0}).size(extent_of(depths[1]))
+        self.lanes = builder.target.vector_bytes // factor.dtype.itemsize
+        self.vectors, self.rows = self._tile()
+        self.width = self.vectors * self.lanes
+        self.panels = expr.plain((column.args[0] + self.width - 1) // self.width)
+        self.panel: Tensor | None = None
+        self.packed: tuple[Tensor, list[Expr]] | None = None
+
+    def _tile(self) -> tuple[int, int]:
+        """The vectors and the rows of the tile that takes the least time for all columns."""
+        registers, columns = self.builder.target.vector_registers, extent_of(self.column)
+        all_rows = 1 if self.row is None else self.row.high + 1
+
+        def rows_for(vectors: int) -> int:
+            return max(min((registers - vectors - 1) // vectors, 8, all_rows), 1)
+
+        def cost(vectors: int) -> tuple[float, int]:
+            rows = rows_for(vectors)
+            count = columns if isinstance(columns, int) else 6 * self.lanes + 1
+            # Two multiply-adds start in a cycle, each takes four, and a vector comes from the second cache in one.
+            cycles = max(rows * vectors / 2, 4, vectors, (vectors + rows) / 1.8)
+            return round(math.ceil(count / (vectors * self.lanes)) * cycles / rows, 3), -rows * vectors
+
+        vectors = min(range(1, 9 if all_rows == 1 else 5), key=cost)
+        most = rows_for(vectors)
+        is_fixed = self.row is not None and isinstance(extent_of(self.row), int)
+        return vectors, math.ceil(all_rows / math.ceil(all_rows / most)) if is_fixed else most
+
+    @property
+    def is_spread_out(self) -> bool:
+        """Whether the rows of a panel would crowd each other out of the cache."""
+        step = stride(self.factor.args[1], self.depths[-1])
+        return step is None or (expr.wrap(step).high > 2 * self.width and self.depths[-1].high >= 64)
+
+    def pack_constant(self) -> bool:
+        factor = self.factor
+        if factor.op != "flat" or factor.data not in self.builder.constants or not expr.holds(factor.args[0]):
+            return False
+        batch = [each for each in self.batch if each in factor.leaves]
+        counters = [*batch, self.column, *self.depths]
+        strides = [stride(factor.args[1], each) for each in counters]
+        start = substitution(dict.fromkeys(counters, 0)).size(factor.args[1])
+        shape = [*map(extent_of, batch), self.panels, *self.depth_shape, self.width]
+        if not all(isinstance(each, int) and each >= 0 for each in (start, *strides, *shape)):
+            return False
+        step = strides[len(batch)]
+        strides = [*strides[: len(batch)], step * self.width, *strides[len(batch) + 1 :], step]  # type: ignore[operator]
+        self.packed = Tensor("packed", factor.dtype, [expr.product(shape)]), batch
+        self.builder.extra[self.packed[0]] = factor.data, _PanelCopy(start, tuple(shape), tuple(strides))  # type: ignore[arg-type]
+        return True
+
+    def write(self, parts: Sequence[Expr]) -> None:
+        builder, width = self.builder, self.width
+        tile = Tensor("tile", self.total.dtype, [self.rows * width])
+        builder.buffers.append(tile)
+        all_rows = expr.wrap(1 if self.row is None else extent_of(self.row))
+        with builder.over(self.batch):
+            for panel in builder.loop(self.panels):
+                columns = _part(self.column.args[0], width, panel)
+                factors = self._factors(panel, columns)
+                for block in builder.loop((all_rows + self.rows - 1) // self.rows):
+                    rows = _part(all_rows, self.rows, block)
+                    sizes = (
+                        range(self.rows, 0, -1)
+                        if all_rows.op != "const"
+                        else {self.rows, all_rows.low % self.rows} - {0}
+                    )
+                    for count in sorted(sizes, reverse=True):
+                        for _ in builder.when(expr.equal(rows, count)):
+                            self._accumulate(tile, block * self.rows, count, factors, self._prefetch(panel, block))
+                    for row in builder.loop(rows):
+                        own = {} if self.row is None else {self.row: block * self.rows + row}
+                        for lanes in builder.vectors(columns, self.lanes):
+                            total = tile.flat(row * width + lanes.positions)
+                            change = Rewriter({self.total: total, self.column: panel * width + lanes.positions} | own)
+                            place, value = map(masking(lanes.mask, vectors_only=True), map(change, parts))
+                            builder.store(place, value)
+
+    def _panel_start(self, panel: Size) -> Size:
+        assert self.packed is not None
+        batch = self.packed[1]
+        number = expr.offset_of([*batch, panel], [*map(extent_of, batch), self.panels])
+        return number * expr.product(self.depth_shape) * self.width
+
+    def _factors(self, panel: Expr, columns: Size) -> list[Expr]:
+        """The vectors of a panel at the present depth."""
+        starts = range(0, self.width, self.lanes)
+        offsets = [
+            expr.offset_of(self.depths, self.depth_shape) * self.width + lanes_from(at, self.lanes).positions
+            for at in starts
+        ]
+        if self.packed is not None:
+            return [self.packed[0].flat(self._panel_start(panel) + each) for each in offsets]
+        spans = [lanes_from(panel * self.width + at, self.lanes, columns - at) for at in starts]
+        given = [each.of(self.column, [self.factor])[0] for each in spans]
+        if self.panel is None:
+            return given
+        with self.builder.over(self.depths):
+            for offset, value in zip(offsets, given):
+                self.builder.store(self.panel.flat(offset), value)
+        return [self.panel.flat(each) for each in offsets]
+
+    def _prefetch(self, panel: Expr, block: Expr) -> list[Statement]:
+        """While the first tiles of one panel are summed, the next comes in from memory, a line at a time."""
+        if self.packed is None or self.row is None or self.panels == 1:
+            return []
+        line, depth = _CACHE_LINE // self.factor.dtype.itemsize, expr.product(self.depth_shape)
+        lines = max(self.width // line, 1)
+        ahead = (minimum(block, lines - 1) * depth + expr.offset_of(self.depths, self.depth_shape)) * min(
+            line, self.width
+        )
+        return [Prefetch(self.packed[0].flat(self._panel_start(panel + 1) + ahead))]
+
+    def _accumulate(self, tile: Tensor, first: Size, rows: int, factors: list[Expr], extra: list[Statement]) -> None:
+        totals = [
+            Rewriter({self.factor: factor} | ({} if self.row is None else {self.row: first + row}))(self.total)
+            for row in range(rows)
+            for factor in factors
+        ]
+        for at, total in enumerate(self.builder.resolved(totals, extra=extra)):
+            self.builder.store(tile.flat(lanes_from(at * self.lanes, self.lanes).positions), total)
+
+
+def _part(total: Expr, size: int, number: Expr) -> Size:
+    """The length of one of the blocks that cover an axis."""
+    return size if expr.plain(total % size) == 0 else expr.plain(minimum(total - number * size, size))

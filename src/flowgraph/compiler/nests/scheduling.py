@@ -1,0 +1,169 @@
+"""Chooses the loops for a store: their order, and the axis that goes into the lanes of vectors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from attrs import evolve
+
+from flowgraph.compiler import expr
+from flowgraph.compiler.expr import Expr, Size, extent_of
+from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While
+from flowgraph.compiler.nests import products
+from flowgraph.compiler.nests.folding import is_ordered
+from flowgraph.compiler.nests.vectors import Builder, lanes_from
+from flowgraph.compiler.rewriting import LOADS, Rewriter, outermost_reductions, parts_of, substitution
+from flowgraph.compiler.strides import are_one_axis, stride
+
+# An axis is cut where a condition on it changes, in up to so many places.
+_MOST_CUTS = 6
+_LIGHT = 12
+
+
+def scheduled(builder: Builder, body: Sequence[Statement]) -> None:
+    # Consecutive stores over the same counters came from one step, and share their loops.
+    for counters, run in itertools.groupby(body, lambda each: tuple(each.counters) if isinstance(each, Store) else ()):
+        statements = list(run)
+        if counters:
+            stores = [each for each in statements if isinstance(each, Store)]
+            _stores(builder, list(counters), [part for each in stores for part in (each.place, each.value)])
+            continue
+        for each in statements:
+            if isinstance(each, Store | Assign):
+                builder.body.append(type(each)(*builder.resolved([each.place, _merged(each.value)], along=True)))
+            elif isinstance(each, For | While | If):
+                copy = evolve(each, body=[])
+                if isinstance(copy, If):
+                    [copy.test] = builder.resolved([copy.test], along=True)
+                builder.body.append(copy)
+                with builder.inside(copy.body):
+                    scheduled(builder, each.body)
+
+
+def _fewer_axes(counters: Sequence[Expr], values: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """Drops the axes of one element, and joins those that everything steps through evenly."""
+    values = list(map(substitution({each: 0 for each in counters if extent_of(each) == 1}), values))
+    kept: list[Expr] = []
+    for counter in (each for each in counters if extent_of(each) != 1):
+        if kept and are_one_axis(values, kept[-1], counter):
+            outer = kept.pop()
+            both = expr.index(extent_of(outer) * extent_of(counter))
+            values, counter = list(map(substitution({outer: 0, counter: both}), values)), both
+        kept.append(counter)
+    return kept, values
+
+
+def _merged(value: Expr) -> Expr:
+    """With fewer axes in each reduction."""
+    changed = {}
+    for each in outermost_reductions([value]):
+        counters, [body] = _fewer_axes(each.args[1:], [_merged(each.args[0])])
+        changed[each] = expr.reduction(each.data, counters, body)
+    return Rewriter(changed)(value) if changed else value
+
+
+def _stores(builder: Builder, counters: list[Expr], parts: list[Expr]) -> None:
+    """`parts` are places and their values in turn."""
+    for _ in builder.when(expr.all_of(each.args[0] > 0 for each in counters)):
+        counters, parts = _fewer_axes(counters, list(map(_merged, parts)))
+        reductions = outermost_reductions(parts)
+        if not counters:
+            _put(builder, builder.resolved(parts, along=True))
+        elif not reductions:
+            _elementwise(builder, counters, parts)
+        elif not products.tiled(builder, counters, parts):
+            with builder.over(counters[:-1]):
+                (_by_rows if _goes_along(builder, reductions, counters[-1]) else _by_columns)(
+                    builder, counters[-1], parts
+                )
+
+
+def _put(builder: Builder, parts: Sequence[Expr]) -> None:
+    for place, value in zip(parts[::2], parts[1::2]):
+        builder.store(place, value)
+
+
+def _weight(values: Sequence[Expr]) -> int:
+    return sum(
+        8 if each.op in ("exp", "log", "tanh", "sigmoid", "erf") else not each.is_tame for each in parts_of(values)
+    )
+
+
+def _stretches(counter: Expr, parts: Sequence[Expr]) -> Iterator[tuple[Size, Size]]:
+    """The start and length of each stretch of an axis on which its conditions do not change."""
+    extent, cuts = extent_of(counter), set[int]()
+    for each in parts_of(parts) if isinstance(extent, int) else ():
+        if each.op in ("lt", "le") and each.leaves == {counter} and all(side.is_tame for side in each.args):
+            gap = each.args[1] - each.args[0] + (each.op == "le")
+            if (slope := stride(gap, counter)) in (1, -1):
+                start = substitution({counter: 0})(gap).low
+                cuts.add(start if slope == -1 else 1 - start)
+    if not isinstance(extent, int) or len(cuts) > _MOST_CUTS:
+        yield 0, extent
+        return
+    for start, end in itertools.pairwise(sorted({0, extent, *(at for at in cuts if 0 < at < extent)})):
+        yield start, end - start
+
+
+def _elementwise(builder: Builder, counters: list[Expr], parts: list[Expr]) -> None:
+    # Short chains need more in flight to hide the cost of the loop.
+    width = builder.width(parts, counters[-1]) * (2 if _weight(parts) < _LIGHT else 1)
+    with builder.over(counters[:-1]):
+        for start, length in _stretches(counters[-1], parts):
+            counter = expr.index(length)
+            own = list(map(substitution({counters[-1]: start + counter}), parts))
+            for lanes in builder.vectors(length, width):
+                _put(builder, lanes.of(counter, own))
+
+
+def _scattered_loads(bodies: Sequence[Expr], counter: Expr) -> int:
+    loads = [each for each in parts_of(bodies) if each.op in LOADS and each.args[1:]]
+    strides = [stride(each.args[1], counter) for each in loads]
+    return sum(each is None or expr.wrap(each).high > 1 or expr.wrap(each).low < -1 for each in strides)
+
+
+def _goes_along(builder: Builder, reductions: Sequence[Expr], column: Expr) -> bool:
+    """Whether vectors should hold terms of one result, and not one term each of neighbouring results."""
+    innermost = reductions[0]
+    while deeper := outermost_reductions(innermost.args[:1]):
+        innermost = deeper[0]
+    if any(
+        each.op == "reduce" and (is_ordered(each) or column in each.args[-1].leaves) for each in parts_of(reductions)
+    ):
+        return not is_ordered(innermost) or any(column in each.leaves for each in innermost.args[1:])
+
+    def cost(counter: Expr) -> float:
+        used = min(counter.high + 1, builder.width(reductions, column))
+        return 1 / used + _scattered_loads(innermost.args[:1], counter)
+
+    return cost(innermost.args[-1]) * 1.01 < cost(column)
+
+
+def _by_columns(builder: Builder, column: Expr, parts: list[Expr]) -> None:
+    width = builder.width(parts, column) * (4 if _weight(parts) < _LIGHT else 1)
+    for lanes in builder.vectors(extent_of(column), width):
+        _put(builder, builder.resolved(lanes.of(column, parts)))
+
+
+def _by_rows(builder: Builder, row: Expr, parts: list[Expr]) -> None:
+    """Several results are summed side by side, and what follows works on a vector of them."""
+    reductions, count = outermost_reductions(parts), expr.wrap(extent_of(row))
+    is_ragged = any(each.op == "index" and each is not row and row in each.leaves for each in parts_of(reductions))
+    most = 1 if is_ragged else 8 if _weight(reductions) < _LIGHT else 4
+
+    def rows(start: Size, size: int) -> None:
+        copies = [substitution({row: start + at})(each) for each in reductions for at in range(size)]
+        totals = builder.resolved(copies, along=True)
+        joined = {
+            each: expr.shuffle(totals[at * size : (at + 1) * size], [1] * size, range(size))
+            for at, each in enumerate(reductions)
+        }
+        _put(builder, lanes_from(start, size).of(row, parts, joined))
+
+    for block in builder.loop(count // most):
+        rows(block * most, most)
+    if isinstance(rest := expr.plain(count % most), int) and rest:
+        rows(count - rest, rest)
+    for extra in () if isinstance(rest, int) else builder.loop(rest):
+        rows(count // most * most + extra, 1)

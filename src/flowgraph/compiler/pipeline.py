@@ -1,0 +1,79 @@
+"""The stages, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from flowgraph.compiler import expr, forms
+from flowgraph.compiler.buffers import plan_buffers
+from flowgraph.compiler.declining import Unpinned
+from flowgraph.compiler.fusion import fuse
+from flowgraph.compiler.llvm.driver import Module, write_module
+from flowgraph.compiler.lowering.program import Lowered, lower
+from flowgraph.compiler.nests import schedule
+from flowgraph.compiler.printer import show
+from flowgraph.compiler.sites import Crossing, Delegation
+from flowgraph.compiler.specialisation import Argument, Specialisation
+from flowgraph.compiler.target import Target
+from flowgraph.compiler.tidying import hoist, prune
+from flowgraph.compiler.verifier import verify
+from flowgraph.control.structured import Program
+from flowgraph.passes import pipeline
+
+STAGES = ("lowered", "fused", "scheduled", "buffers", "llvm")
+
+
+class Compilation(NamedTuple):
+    # The one that was asked for, with the feeds pinned that the form of the code depends on.
+    signature: Specialisation
+    module: Module
+    results: list[Crossing]
+    # The text after each stage, if that was asked for.
+    stages: dict[str, str]
+
+
+def translate(
+    program: Program,
+    signature: Specialisation,
+    arguments: Sequence[Argument],
+    target: Target,
+    *,
+    accepts: Callable[[list[Delegation]], None] = lambda _: None,
+    pause: Callable[[], None] = lambda: None,
+    keeps_text: bool = False,
+) -> Compilation:
+    """`accepts` sees what would be left to the host, and may raise `Declined` before the rest of the work is done."""
+    with expr.pool(pause):
+        signature, lowered = _lowered(program, signature, arguments)
+        form, texts = lowered.program, dict[str, str]()
+        accepts([step.site for step in forms.walk(form.block) if isinstance(step, forms.Callback)])  # type: ignore[misc]
+        stages: list[Callable[[forms.TensorProgram], None]] = [
+            prune,
+            _fuse,
+            lambda each: schedule(each, target),
+            plan_buffers,
+        ]
+        for name, stage in zip(STAGES, stages):
+            stage(form)
+            if pipeline.is_verifying:
+                verify(form, is_counted=stage is plan_buffers)
+            if keeps_text:
+                texts[name] = show(form)
+        module = write_module(form, target)
+    return Compilation(signature, module, lowered.results, texts | {"llvm": module.text} if keeps_text else {})
+
+
+def _lowered(
+    program: Program, signature: Specialisation, arguments: Sequence[Argument]
+) -> tuple[Specialisation, Lowered]:
+    while True:
+        try:
+            return signature, lower(program, signature)
+        except Unpinned as wish:
+            signature = signature.pinning(wish.keys, arguments)
+
+
+def _fuse(program: forms.TensorProgram) -> None:
+    hoist(program.block)
+    fuse(program)

@@ -1,0 +1,185 @@
+"""Gathers and scatters. Every index is checked before any is used."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from flowgraph.compiler import expr
+from flowgraph.compiler.declining import Declined
+from flowgraph.compiler.expr import Expr, Size, Tensor, all_of, equal, maximum, minimum, trusted, where
+from flowgraph.compiler.lowering.loops import nest
+from flowgraph.compiler.lowering.shapes import filled
+from flowgraph.compiler.lowering.writing import (
+    check,
+    check_shape,
+    checked_shape,
+    compute,
+    fixed,
+    integers,
+    reduce,
+    scalar,
+)
+from flowgraph.compiler.rules.casts import FLOAT32, convert
+from flowgraph.compiler.rules.movement import replaced
+from flowgraph.compiler.rules.table import rule
+from flowgraph.ir.dtypes import BOOL, INT64
+from flowgraph.ops.common import axis_of, is_narrow
+
+Lookup = Callable[..., Expr]
+
+# Constant indexes that count up in so few runs, as those of a roll do, are arithmetic and need no table.
+_MOST_RUNS = 3
+_COMBINERS = {"add": operator.add, "mul": operator.mul, "max": maximum, "min": minimum}
+
+
+def checked_indexes(shape: Sequence[Size], given: Lookup, length: Size, axis: int) -> Lookup:
+    """Checks the indexes `given(*position)` into an axis, and gives them counted from its front."""
+
+    def fits(index: Expr) -> Expr:
+        return (index >= -length) & (index < length)
+
+    def wide(*at: Size) -> Expr:
+        index = given(*at)
+        return tame if (tame := trusted(index)).op not in ("trusted", "const") else index.astype(INT64)
+
+    def counted(*at: Size) -> Expr:
+        return trusted(where((index := wide(*at)) < 0, index + length, index))
+
+    message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+    if (count := expr.product(shape)) == 1:
+        check(fits(only := wide(*[0] * len(shape))), message, only, length)
+    elif count != 0:
+        first = scalar(reduce("min", shape, lambda *at: where(fits(wide(*at)), count, expr.offset_of(at, shape))))[()]
+        culprit = wide(*expr.position_of(trusted(minimum(first, maximum(count - 1, 0))), shape))
+        check(first >= count, message, culprit, length)
+    return counted
+
+
+def _constant_indexes(indices: Tensor, length: Size) -> Lookup | None:
+    known = indices.constant
+    if (
+        known is None
+        or not isinstance(length, int)
+        or not known.size
+        or not -length <= known.min() <= known.max() < length
+    ):
+        return None
+    counted = known.astype(INT64) % length
+    if known.ndim == 1 and len(breaks := np.flatnonzero(np.diff(counted) != 1) + 1) < _MOST_RUNS:
+
+        def by_runs(at: Expr) -> Expr:
+            result = at + int(counted[0])
+            for start in breaks.tolist():
+                result = where(at < start, result, at + int(counted[start]) - start)
+            return result
+
+        return by_runs
+    table = expr.constant(counted)
+    return lambda *at: trusted(table[at])
+
+
+def _along(indices: Tensor, data_shape: Sequence[Size], axis: int) -> Lookup:
+    length = data_shape[axis]
+    return _constant_indexes(indices, length) or checked_indexes(indices.shape, lambda *at: indices[at], length, axis)
+
+
+@rule("Gather", keeps_dtypes=True)
+def gather(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    axis = axis_of(axis, data.ndim)
+    index, end = _along(indices, data.shape, axis), axis + indices.ndim
+    shape = replaced(data.shape, axis, *indices.shape)
+    return compute(shape, lambda *at: data[[*at[:axis], index(*at[axis:end]), *at[end:]]])
+
+
+@rule("flowgraph.Pick", keeps_dtypes=True)
+def _pick(data: Tensor, *indices: Tensor) -> Tensor:
+    check(len(indices) <= data.ndim and not any(each.ndim for each in indices))
+    first = [_along(each, data.shape, axis)() for axis, each in enumerate(indices)]
+    return compute(data.shape[len(first) :], lambda *at: data[[*first, *at]])
+
+
+def _by_element(data: Tensor, indices: Tensor, axis: int) -> Callable[..., list[Size]]:
+    axis = axis_of(axis, data.ndim)
+    check(indices.ndim == data.ndim)
+    check(all_of(map(operator.le, map(expr.wrap, replaced(indices.shape, axis)), replaced(data.shape, axis))))
+    index = _along(indices, data.shape, axis)
+    return lambda *at: replaced(at, axis, index(*at))
+
+
+@rule("GatherElements", keeps_dtypes=True)
+def _gather_elements(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    place = _by_element(data, indices, axis)
+    return compute(indices.shape, lambda *at: data[place(*at)])
+
+
+def _by_tuple(data: Tensor, indices: Tensor, batch: int) -> tuple[Callable[..., list[Size]], list[Size]]:
+    """The place in the data for each position of the result, and the shape of that."""
+    outer, depth = indices.shape[:-1], fixed(indices.shape[-1])
+    check(0 <= batch <= len(outer) and batch + depth <= data.ndim)
+    check_shape(outer[:batch], data.shape[:batch])
+    entries = [
+        checked_indexes(outer, lambda *at, n=n: indices[[*at, n]], data.shape[batch + n], batch + n)
+        for n in range(depth)
+    ]
+
+    def place(*at: Expr) -> list[Size]:
+        return [*at[:batch], *(entry(*at[: len(outer)]) for entry in entries), *at[len(outer) :]]
+
+    return place, [*outer, *data.shape[batch + depth :]]
+
+
+@rule("GatherND", keeps_dtypes=True)
+def _gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int) -> Tensor:
+    check(~equal(indices.shape[-1], 0))
+    place, shape = _by_tuple(data, indices, batch_dims)
+    return compute(shape, lambda *at: data[place(*at)])
+
+
+def _combined(how: str, old: Expr, new: Expr) -> Expr:
+    if how == "none":
+        return new
+    if how not in _COMBINERS:
+        raise Declined(f"the reduction {how!r} has no native form")
+    if old.dtype == BOOL:
+        return old | new if how in ("add", "max") else old & new
+    working = FLOAT32 if is_narrow(old.dtype) else old.dtype
+    return convert(_COMBINERS[how](convert(old, working), convert(new, working)), old.dtype, saturate=0)  # type: ignore[operator]
+
+
+def scattered(data: Tensor, place: Callable[..., list[Size]], updates: Tensor, in_turn: int, how: str) -> Tensor:
+    """Updates may meet at one place only if they differ in their first `in_turn` axes."""
+    with nest() as n:
+        result = n.update(data)
+        for outer in n.positions(updates.shape[:in_turn]):
+
+            def assignment(*inner: Expr, outer: list[Expr] = outer) -> tuple[Expr, Expr]:
+                element = result[place(*outer, *inner)]
+                return element, _combined(how, element, updates[[*outer, *inner]])
+
+            n.fill(updates.shape[in_turn:], assignment)
+    return result
+
+
+@rule("ScatterElements", keeps_dtypes=True)
+def _scatter_elements(data: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str) -> Tensor:
+    check_shape(updates.shape, indices.shape)
+    return scattered(data, _by_element(data, indices, axis), updates, updates.ndim, reduction)
+
+
+@rule("ScatterND", keeps_dtypes=True)
+def _scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
+    place, shape = _by_tuple(data, indices, 0)
+    check_shape(updates.shape, shape)
+    return scattered(data, place, updates, indices.ndim - 1, reduction)
+
+
+@rule("flowgraph.ScatterAdd", keeps_dtypes=True)
+def _scatter_add(shape: Tensor, indices: Tensor, updates: Tensor, *, axis: int) -> Tensor:
+    zeros = filled(checked_shape(integers(shape)), expr.zero(updates.dtype))
+    axis = axis_of(axis, zeros.ndim)
+    check_shape(updates.shape, replaced(zeros.shape, axis, *indices.shape))
+    index, end = _along(indices, zeros.shape, axis), axis + indices.ndim
+    return scattered(zeros, lambda *at: [*at[:axis], index(*at[axis:end]), *at[end:]], updates, end, "add")

@@ -1,0 +1,127 @@
+"""What one compilation takes for granted about its inputs. Sizes that have been seen to change are left open."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from attrs import evolve, frozen
+
+from flowgraph.compiler.declining import FeedKey
+from flowgraph.compiler.sites import Crossing, Dense
+from flowgraph.ir.arrays import Array
+from flowgraph.ir.types import TensorType, Type
+
+# Only a short axis gains much from being a constant, so a longer one that is declared open starts open.
+_LONGEST_SHORT_AXIS = 64
+MOST_PINNED_ELEMENTS = 16
+
+
+class Open(NamedTuple):
+    """A size that may be any, as long as all with its label are equal. In a plain tensor it is not 0."""
+
+    label: int
+
+
+class Argument(NamedTuple):
+    """A value as compiled code takes it."""
+
+    crossing: Crossing
+    arrays: Sequence[Array]
+
+
+@frozen
+class Expectation:
+    crossing: Crossing
+    shapes: tuple[tuple[int | Open, ...], ...]
+    # The bytes of a value that is taken as a constant.
+    pinned: bytes | None = None
+
+    def pinned_array(self) -> Array | None:
+        if self.pinned is None:
+            return None
+        assert isinstance(self.crossing, Dense)
+        return np.frombuffer(self.pinned, self.crossing.dtype).reshape([int(each) for each in self.shapes[0]])  # type: ignore[call-overload]
+
+
+@frozen
+class Specialisation:
+    parameters: tuple[Expectation, ...]
+
+    @staticmethod
+    def first(arguments: Sequence[Argument], declared: Sequence[Type]) -> Specialisation:
+        def starts_open(position: int, axis: int, size: int) -> bool:
+            type_ = declared[position]
+            is_fixed = isinstance(type_, TensorType) and type_.shape is not None and type_.shape[axis] == size
+            return not is_fixed and size > _LONGEST_SHORT_AXIS
+
+        return _labelled(arguments, [size if starts_open(*place, size) else None for place, size in _sizes(arguments)])
+
+    def is_like(self, arguments: Sequence[Argument]) -> bool:
+        """Whether they differ at most in values, and in sizes other than 0."""
+        if any(mine.crossing != theirs.crossing for mine, theirs in zip(self.parameters, arguments)):
+            return False
+        return all((old == 0) == (new == 0) for old, (_, new) in zip(self._dense_sizes(), _sizes(arguments)))
+
+    def widened(self, arguments: Sequence[Argument]) -> Specialisation:
+        """The narrowest signature, with nothing pinned, that covers this one and some arguments like it."""
+        pairs = zip(self._dense_sizes(), _sizes(arguments))
+        return _labelled(arguments, [None if old == new else (old, new) for old, (_, new) in pairs])
+
+    def pinning(self, keys: Collection[FeedKey], arguments: Sequence[Argument]) -> Specialisation:
+        parameters = list(self.parameters)
+        for position, axis in keys:
+            [array] = arguments[position].arrays
+            if axis is None:
+                parameters[position] = evolve(parameters[position], pinned=array.tobytes())
+                continue
+            label = self.parameters[position].shapes[0][axis]
+            for at, each in enumerate(parameters):
+                shapes = tuple(tuple(array.shape[axis] if n == label else n for n in sizes) for sizes in each.shapes)
+                parameters[at] = evolve(each, shapes=shapes)
+        return Specialisation(tuple(parameters))
+
+    def admits(self, arguments: Sequence[Argument]) -> bool:
+        if not self.is_like(arguments):
+            return False
+        bound: dict[Open, int] = {}
+        for mine, (_, arrays) in zip(self.parameters, arguments):
+            for shape, array in zip(mine.shapes, arrays):
+                sizes = zip(shape, array.shape)
+                if any(size != (bound.setdefault(n, size) if isinstance(n, Open) else n) for n, size in sizes):
+                    return False
+            if mine.pinned is not None and mine.pinned != arrays[0].tobytes():
+                return False
+        return True
+
+    def _dense_sizes(self) -> list[int | Open]:
+        return [size for each in self.parameters if isinstance(each.crossing, Dense) for size in each.shapes[0]]
+
+
+def _sizes(arguments: Sequence[Argument]) -> Iterator[tuple[tuple[int, int], int]]:
+    for position, (crossing, arrays) in enumerate(arguments):
+        if isinstance(crossing, Dense):
+            yield from (((position, axis), size) for axis, size in enumerate(arrays[0].shape))
+
+
+def _labelled(arguments: Sequence[Argument], classes: Sequence[Any]) -> Specialisation:
+    """Each size of a plain tensor is kept if its class is None, and else shares a label with its class."""
+    labels: dict[Any, Open] = {}
+    remaining = iter(classes)
+
+    def label(key: Any) -> Open:
+        return labels.setdefault(key, Open(len(labels)))
+
+    def shape_of(crossing: Crossing, part: int, array: Array) -> tuple[int | Open, ...]:
+        if isinstance(crossing, Dense):
+            return tuple(size if key is None else label(key) for size, key in zip(array.shape, remaining))
+        # The first two parts of a list grow with it.
+        return (label(object()), *array.shape[1:]) if array.ndim and part < 2 else array.shape
+
+    return Specialisation(
+        tuple(
+            Expectation(crossing, tuple(shape_of(crossing, *pair) for pair in enumerate(arrays)))
+            for crossing, arrays in arguments
+        )
+    )

@@ -1,0 +1,77 @@
+"""The CPU that code is generated for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+
+import numpy as np
+from attrs import frozen
+
+from flowgraph.ir.arrays import Array
+from flowgraph.ir.dtypes import DType
+
+ALIGNMENT = 64
+
+
+@frozen
+class Target:
+    """A CPU's name and features as LLVM spells them, such as `Target("haswell", "+avx2,+fma")`."""
+
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @cached_property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @cached_property
+    def vector_registers(self) -> int:
+        return 32 if self.has("avx512f") or self.has("neon") else 16
+
+    @property
+    def piece(self) -> int:
+        return self.vector_bytes // 4
+
+    def pieces(self, count: int) -> list[range]:
+        """How the elements of a small tensor are spread over registers.
+
+        LLVM would take one long vector apart into scalars wherever it crosses a branch.
+        """
+        return [range(start, min(start + self.piece, count)) for start in range(0, count, self.piece)]
+
+
+_chosen: list[Target] = []
+
+
+@cache
+def host() -> Target:
+    from llvmlite import binding
+
+    return Target(binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+
+
+def current() -> Target:
+    return _chosen[-1] if _chosen else host()
+
+
+@contextmanager
+def use(target: Target) -> Iterator[None]:
+    """Has all threads generate code for another CPU than the host's, which must still be able to run it."""
+    _chosen.append(target)
+    try:
+        yield
+    finally:
+        _chosen.pop()
+
+
+def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
+    """An array that starts at a cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)

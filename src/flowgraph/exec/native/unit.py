@@ -1,0 +1,42 @@
+"""A program as machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from flowgraph.compiler.pipeline import Compilation
+from flowgraph.compiler.sites import Delegation, Dense, Foreign
+from flowgraph.compiler.specialisation import Argument
+from flowgraph.compiler.target import Target
+from flowgraph.exec.kernels import Kernels
+from flowgraph.exec.limits import Limits
+from flowgraph.exec.native import adapter
+from flowgraph.exec.native.crossing import Objects, token_of
+from flowgraph.exec.native.host import Host, State
+from flowgraph.ir.errors import FeedError
+
+
+class Unit:
+    """Any number of threads may run it at once."""
+
+    def __init__(
+        self, translation: Compilation, arguments: Sequence[Argument], kernels: Kernels, target: Target
+    ) -> None:
+        module, self._results = translation.module, translation.results
+        dtypes = [array.dtype for each in arguments for array in each.arrays]
+        self.entry = adapter.python_function(module, dtypes, module.results, Host(module.sites, kernels), target)
+        self.delegations = [site for site in module.sites if isinstance(site, Delegation)]
+        is_dense = all(isinstance(each, Dense) for each in (*self._results, *(each.crossing for each in arguments)))
+        # Whether `entry` takes the feeds and gives the results as they are, with the limits for its state.
+        self.is_plain = is_dense and not any(Foreign() in (*site.inputs, *site.outputs) for site in self.delegations)
+
+    def run(self, arguments: Sequence[Argument], objects: Objects, limits: Limits, first_trip: int = 0) -> list[Any]:
+        given = (array for each in arguments for array in each.arrays)
+        results = self.entry(State(limits, objects), limits.max_iterations, first_trip, limits.is_timed, *given)
+        if results is None:
+            raise FeedError(
+                "A feed was changed during the run. Leave it alone until the run has ended, or feed a copy."
+            )
+        arrays = iter(results)
+        return [token_of(each, arrays, objects) for each in self._results]

@@ -1,0 +1,103 @@
+"""The machine code of one program, in as few versions as its inputs allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from flowgraph.compiler.declining import Declined
+from flowgraph.compiler.sites import Delegation
+from flowgraph.compiler.specialisation import MOST_PINNED_ELEMENTS, Argument, Specialisation
+from flowgraph.control.structured import Program
+from flowgraph.exec.background import compiler_lock
+from flowgraph.exec.kernels import Kernels
+from flowgraph.exec.native.crossing import Objects, argument
+
+if TYPE_CHECKING:
+    from flowgraph.exec.native.unit import Unit
+
+_MOST_VERSIONS = 64
+
+
+class Version(NamedTuple):
+    signature: Specialisation
+    unit: Unit | None
+    # Why there is no unit.
+    refusal: str = ""
+
+
+class Versions:
+    def __init__(self, program: Program, kernels: Kernels) -> None:
+        self.program, self._kernels = program, kernels
+        self.all: list[Version] = []
+        self.latest: Version | None = None
+        self.compilations = 0
+        # For each kind of inputs, a signature that covers all of that kind so far.
+        self._widest: list[Specialisation] = []
+
+    def arguments(self, tokens: Sequence[Any], objects: Objects) -> list[Argument]:
+        return [argument(token, var.type, objects) for token, var in zip(tokens, self.program.inputs)]
+
+    def find(self, arguments: Sequence[Argument]) -> Version | None:
+        """The oldest that fits, since that takes the most for granted."""
+        found = next((each for each in self.all if each.signature.admits(arguments)), None)
+        self.latest = found or self.latest
+        return found
+
+    def note(self, arguments: Sequence[Argument]) -> Specialisation:
+        """The signature to compile for, now that these arguments have been seen too."""
+        old = next((each for each in self._widest if each.is_like(arguments)), None)
+        new = (
+            old.widened(arguments)
+            if old
+            else Specialisation.first(arguments, [var.type for var in self.program.inputs])
+        )
+        self._widest = [new, *(each for each in self._widest[:_MOST_VERSIONS] if each is not old)]
+        return new
+
+    def compiler(
+        self, arguments: Sequence[Argument], accepts: Callable[[list[Delegation]], None]
+    ) -> Callable[[Callable[[], None]], Version]:
+        """What makes a version for these arguments, and can do so after their owner has changed them."""
+        signature = self.note(arguments)
+        kept = [each._replace(arrays=[_outline(array) for array in each.arrays]) for each in arguments]
+
+        def compile_(pause: Callable[[], None]) -> Version:
+            with compiler_lock():
+                if (found := self.find(kept)) is not None:
+                    return found
+                self.compilations += 1
+                version = Version(signature, None, "the compiler failed")
+                try:
+                    version = self._compiled(signature, kept, accepts, pause)
+                except Declined as reason:
+                    version = Version(signature, None, str(reason))
+                finally:
+                    self.all, self.latest = [*self.all[-_MOST_VERSIONS:], version], version
+                return version
+
+        return compile_
+
+    def _compiled(
+        self,
+        signature: Specialisation,
+        arguments: Sequence[Argument],
+        accepts: Callable[[list[Delegation]], None],
+        pause: Callable[[], None],
+    ) -> Version:
+        from flowgraph.compiler import pipeline, target
+        from flowgraph.exec.native.unit import Unit
+
+        translation = pipeline.translate(
+            self.program, signature, arguments, cpu := target.current(), accepts=accepts, pause=pause
+        )
+        return Version(translation.signature, Unit(translation, arguments, self._kernels, cpu))
+
+
+def _outline(array: Any) -> Any:
+    """All that compiling may read of an array."""
+    return (
+        array.copy() if array.size <= MOST_PINNED_ELEMENTS else np.broadcast_to(np.zeros((), array.dtype), array.shape)
+    )
