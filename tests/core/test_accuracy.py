@@ -111,6 +111,7 @@ NORMALIZERS = [
     ("InstanceNormalization", IMAGE, [ONE, ZERO], {"epsilon": 0.0}, lambda x: standardized(x, 2)),
     ("RMSNormalization", IMAGE, [ONE[:1]], {"epsilon": 0.0}, lambda x: x / np.sqrt((x * x).mean(2, keepdims=True))),
     ("GlobalAveragePool", IMAGE, [], {}, lambda x: x.mean(2, keepdims=True)),
+    ("AveragePool", IMAGE, [], {"kernel_shape": [LONG]}, lambda x: x.mean(2, keepdims=True)),
     ("GlobalLpPool", IMAGE, [], {}, lambda x: np.sqrt((x * x).sum(2, keepdims=True))),
 ]  # fmt: skip
 
@@ -140,6 +141,11 @@ def test_ops_that_hold_a_long_sum(run, op, shape, rest, options, exact):
 def test_long_inner_products(run, dtype, ulps, op, left, right, options):
     x, y = np.full(left, 0.1, dtype), np.ones(right, dtype)
     assert_close(run(lambda b, x, y: b.op(op, x, y, **options), x, y), max(left) * float(x.flat[0]), dtype, ulps)
+
+
+def test_attention_over_a_long_context(run):
+    keys, values = np.zeros((1, 1, LONG, 2), np.float32), np.full((1, 1, LONG, 2), 0.7, np.float32)
+    assert_close(run(lambda b, k, v: b.op("Attention", k[:, :, :1], k, v), keys, values), 0.7, "float32", 512)
 
 
 @pytest.mark.parametrize("depth", [4096, 4097, 10_000])

@@ -1,13 +1,15 @@
 """Each op's machine code against its numpy kernel."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from native_checks import FLOATS, NUMBERS, SIGNED, UNSIGNED, agree, data, seeds, shapes, sizes
+from native_checks import FLOATS, NUMBERS, SIGNED, UNSIGNED, agree, data, edge_values, seeds, shapes, sizes
 
+import flowgraph as fg
 from flowgraph.exec.native.library import target
 
 INTEGERS = SIGNED + UNSIGNED
@@ -50,6 +52,34 @@ def test_elementwise_ops_are_exact(dtype, shape, random):
 def test_transcendental_ops_are_close(dtype, shape):
     x, y = (data(np.random.default_rng(seed), dtype, shape) for seed in (1, 2))
     agree(lambda b, x, y: [*(b.op(name, x) for name in ROUNDED.split()), x**y, x**2], x, y, tolerance=8)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_tails_and_the_signs_of_zeros_agree(dtype):
+    """No absolute tolerance hides a small result here, since a logarithm or a division would bring it out."""
+    values = [*edge_values(dtype), *(sign * size for sign in (1, -1) for size in (1e-20, 1e-6, 3, 8, 20, 95, 720))]
+    pairs = np.array(list(itertools.product(values, repeat=2)), dtype)
+    unary = f"{ROUNDED} Abs Sign Neg Relu Floor Ceil Round Sqrt Reciprocal Softsign HardSigmoid HardSwish LeakyRelu"
+    reductions = "Sum Mean Prod L1 L2 LogSum LogSumExp SumSquare"
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", dtype, pairs.shape)
+    outputs = [
+        *(b.op(name, x[:, 0]) for name in unary.split() if name != "Gelu"),
+        *(
+            b.op(name, x[:, 0], x[:, 1])
+            for name in ["Add", "Sub", "Mul", "Div", "Pow", "Mod", "flowgraph.FloorDiv", "Sum", "Mean"]
+        ),
+        *(b.op(f"Reduce{name}", rows, [1]) for name in reductions.split() for rows in (x, x[:, :1])),
+        *(b.op(name, x) for name in ("Softmax", "LogSoftmax")),
+    ]
+    info, results = (
+        np.finfo(dtype),
+        [fg.Session(b.graph, each).run(outputs, [pairs]) for each in ("native", "scheduler")],
+    )
+    for output, got, wanted in zip(outputs, *results):
+        # A subnormal factor has few digits, and so has its product with a number of a few hundred.
+        np.testing.assert_allclose(got, wanted, 16 * info.eps, 1000 * info.smallest_subnormal, err_msg=output.name)
+        np.testing.assert_array_equal(np.signbit(got[wanted == 0]), np.signbit(wanted[wanted == 0]), output.name)
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)

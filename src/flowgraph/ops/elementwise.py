@@ -82,7 +82,9 @@ def relu(x: Array) -> Any:
 def sigmoid(x: Array) -> Any:
     if x.dtype.itemsize < 4:
         return sigmoid(x.astype(np.float32)).astype(x.dtype)
-    return np.reciprocal(np.exp(-x) + 1)
+    y = np.reciprocal(np.exp(-x) + 1)
+    # Where the power overflows, the result is subnormal but not yet 0.
+    return y if (y.all() if y.ndim else y) else np.where(y == 0, np.exp(x), y)[()]
 
 
 def _where(condition: Array, x: Array, y: Array) -> Any:

@@ -12,6 +12,7 @@ from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import code_of
 from flowgraph.ir.graph import Node
 from flowgraph.ir.types import Dimension, Type
+from flowgraph.ops.accumulation import matrix_product
 from flowgraph.ops.common import choice, widened
 from flowgraph.ops.families.nn_common import like, sizes_of, tensor
 from flowgraph.ops.families.softmax import softmax
@@ -111,7 +112,7 @@ def attention(
     is_double = attributes.get("softmax_precision") == code_of(np.dtype(np.float64))
     weights = like(softmax(masked.astype(np.float64) if is_double else masked, axis=-1), masked)
     weights[masked.max(-1, initial=-np.inf) == -np.inf] = 0
-    y = (_grouped(weights, keys.shape[1]) @ widened(values)).reshape(*queries.shape[:3], values.shape[3])
+    y = matrix_product(_grouped(weights, keys.shape[1]), widened(values)).reshape(*queries.shape[:3], values.shape[3])
     results = like(y if q.ndim == 4 else _join_heads(y), q), keys, values
     if outputs < 4:
         return results

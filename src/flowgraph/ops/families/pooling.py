@@ -34,7 +34,8 @@ def _pool(combine: np.ufunc, x: Array, slides: Sequence[Slide], fill: Any) -> An
             x = reduce(combine, (x[*leading, slide.tap(tap)] for tap in range(slide.taps)))
         else:
             view = sliding_window_view(x, slide.span, axis)[*leading, slide.tap(0)]
-            x = combine.reduce(view[..., :: slide.dilation], -1)
+            taps = view[..., :: slide.dilation]
+            x = like(total(taps, (-1,), keepdims=False), x) if combine is np.add else combine.reduce(taps, -1)
     return x
 
 

@@ -99,7 +99,7 @@ def _shift(x: Register, y: Register, *, direction: str) -> Register:
 
 
 def _elu(x: Register, *, alpha: float, gamma: float = 1) -> Register:
-    return (x.at_least(0) + _from_c("expm1", x.at_most(0)) * alpha) * gamma
+    return ((x <= 0).where(0, x) + _from_c("expm1", x.at_most(0)) * alpha) * gamma
 
 
 def _gelu(x: Register, *, approximate: str) -> Register:

@@ -50,7 +50,9 @@ def _wide(code: Code, x: Tensor) -> Tensor:
 
 def _sum(code: Code, x: Tensor, axes: Collection[int]) -> Tensor:
     """In float64, if the terms are floats."""
-    return fold(code, _wide(code, x), axes, operator.add, 0)
+    total = fold(code, _wide(code, x), axes, operator.add, 0)
+    # A sum starts from 0.0, so it is never -0.0.
+    return code.map(lambda y: y + 0, total.dtype, total) if axes else total
 
 
 def _indexes(code: Code, sizes: Sequence[int]) -> Iterator[tuple[Index, ...]]:
