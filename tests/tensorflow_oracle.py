@@ -26,7 +26,7 @@ class Recording(NamedTuple):
         functions = self.graphdef.library.function
         return {node.op for nodes in (self.graphdef.node, *(each.node_def for each in functions)) for node in nodes}
 
-    def assert_reproduced(self, engines=("scheduler", "python")):
+    def assert_reproduced(self, engines=("scheduler", "python", "native")):
         graph = self.load()
         for engine in engines:
             self.assert_equals(fg.Session(graph, engine).run(list(self.expected), self.feeds))
