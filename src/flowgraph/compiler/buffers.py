@@ -1,8 +1,8 @@
 """Decides when memory is given up.
 
 A tensor that is not small holds one reference to a block of memory. A step that passes a tensor on, as a loop does its
-first values, takes that reference over. So a tensor that is needed later gets another one first, and any other gives its
-own up after its last use. A nest writes to its source in place if it then finds that it has the only reference.
+first values, takes that reference over. So a tensor that is needed later gets another one first, and any other gives
+its own up after its last use. A nest writes to its source in place if it finds that it has the only reference.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ class _Planner:
         return [], []
 
     def block(self, block: TensorBlock, owned: Tensors, later: Tensors | None = None) -> Tensors:
-        """Adds the counts to a block that starts with some references. Returns those left for what is needed `later`."""
+        """Adds the counts to a block that starts with some references. Returns those left for `later`."""
         last = {each: at for at, step in enumerate(block.steps) for each in self.needs(step)}
         last |= dict.fromkeys([*block.results, *(later or ())], len(block.steps))
         steps: list[Step] = [Count(each, -1) for each in owned if each not in last]

@@ -90,7 +90,7 @@ class Tensor:
         return product(self.shape)
 
     def __getitem__(self, position: Size | Sequence[Size]) -> Expr:
-        return self.at(position if isinstance(position, tuple | list) else (position,))  # type: ignore[arg-type]
+        return self.at(position if isinstance(position, tuple | list) else (position,))
 
     def at(self, position: Sequence[Size], where: Operand = True) -> Expr:
         """An element, or zero without a look at the position unless `where` holds."""
@@ -302,7 +302,7 @@ def zero(dtype: DType) -> Expr:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return plain(math.prod(sizes))  # type: ignore[arg-type]
+    return plain(math.prod(sizes))
 
 
 def offset_of(position: Sequence[Size], shape: Sequence[Size]) -> Size:
@@ -340,7 +340,9 @@ def _age(atom: Expr) -> int:
 def polynomial(terms: Terms) -> Expr:
     if numbers := [atoms for atoms in terms if atoms and all(each.op == "const" for each in atoms)]:
         terms = dict(terms)
-        vector = sum(terms.pop(atoms) * math.prod(each.data for each in atoms) for atoms in numbers) + terms.pop((), 0)
+        vector: Any = sum(terms.pop(atoms) * math.prod(each.data for each in atoms) for atoms in numbers) + terms.pop(
+            (), 0
+        )
         if (vector == vector[0]).all():
             terms[()] = int(vector[0])
         else:
@@ -448,7 +450,7 @@ _COMPARISONS = ("lt", "le", "eq")
 def alike(*operands: Operand) -> list[Expr]:
     """The operands with one dtype. Python numbers alone are int64, float64 or bool."""
     found = [each.dtype for each in operands if isinstance(each, Expr)]
-    dtype = found[0] if found else np.result_type(*operands)  # type: ignore[arg-type]
+    dtype = found[0] if found else np.result_type(*operands)
     if found.count(dtype) != len(found):
         raise TypeError(f"the operands are {', '.join(map(str, found))}; convert them with `astype`")
     if dtype.kind != "f" and any(isinstance(each, float) and not each.is_integer() for each in operands):

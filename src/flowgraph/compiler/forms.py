@@ -1,7 +1,7 @@
 """The tensor form: branches and loops around steps that say, element by element, what they compute.
 
 Dtypes and ranks are fixed, and sizes are expressions. A size that is not known before its step runs is a tensor of
-its own, which branches and loops pass on like any other. Later stages keep this form, and replace its steps by lower ones.
+its own, which branches and loops pass on like any other. Later stages keep this form, with lower steps.
 """
 
 from __future__ import annotations

@@ -106,7 +106,7 @@ class _Inliner:
     def __init__(self, program: TensorProgram) -> None:
         self.steps = list(walk(program.block))
         self.order = {step: position for position, step in enumerate(self.steps)}
-        self.homes = {step: program.block for step in program.block.steps}
+        self.homes = dict.fromkeys(program.block.steps, program.block)
         self.users: dict[Tensor, dict[Step, None]] = {}
         self.stored = set(program.block.results)
         # When a tensor's memory goes to a step that writes to it. A read that moved past that would cost a copy.

@@ -42,7 +42,9 @@ class Expectation:
         if self.pinned is None:
             return None
         assert isinstance(self.crossing, Dense)
-        return np.frombuffer(self.pinned, self.crossing.dtype).reshape([int(each) for each in self.shapes[0]])  # type: ignore[call-overload]
+        return np.frombuffer(self.pinned, self.crossing.dtype).reshape(
+            [n for n in self.shapes[0] if isinstance(n, int)]
+        )
 
 
 @frozen

@@ -1,4 +1,4 @@
-"""Dead code and hoisting in the tensor form, where lowering has turned measuring and checking into steps of their own."""
+"""Dead code and hoisting in the tensor form, where sizes and checks are steps of their own."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ def _needs(program: TensorProgram) -> tuple[list[Tensor], dict[Tensor, list[Tens
         elif isinstance(step, Check | Callback):
             roots += reads(step)
         else:
-            sources.update(dict.fromkeys(outputs_of(step), [*reads(step), *outputs_of(step)]))
+            together = [*reads(step), *outputs_of(step)]
+            sources.update(dict.fromkeys(outputs_of(step), together))
     return roots, sources
 
 

@@ -112,7 +112,8 @@ class _TensorVerifier:
             for block in (step.then, step.otherwise):
                 _agree(step.outputs, block.results)
         else:
-            assert scope.issuperset(needed := reads(step)), f"{[t for t in needed if t not in scope]} are not at hand"
+            needed = reads(step)
+            assert scope.issuperset(needed), f"{[t for t in needed if t not in scope]} are not at hand"
             freed = [each for each in self.counted(needed) if references[each] == 0 and each not in self.program.inputs]
             assert not freed, f"{freed} are read after their release"
         if isinstance(step, Compute):

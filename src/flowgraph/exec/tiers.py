@@ -213,7 +213,7 @@ class _Watcher(Poller):
         arguments = candidate.versions.arguments(state, objects := Objects())
         if (version := candidate.version(arguments)) is None and not self._is_compiling(candidate, loop, trip):
             version = candidate.versions.find(arguments)
-        return version and version.unit and version.unit.run(arguments, objects, self.limits, trip)
+        return version.unit.run(arguments, objects, self.limits, trip) if version and version.unit else None
 
     def _is_compiling(self, candidate: Candidate, loop: Loop, trip: int) -> bool:
         """Going on in Python would only slow the compiler down, so the run waits for a while."""

@@ -144,13 +144,11 @@ class _Driver:
         )
         assert old.owner is not None
         result.put(old)
-        with f.rarely(
-            old.owner[REFERENCES].differs(1) | size.instruction("icmp ugt", old.owner[END] - old.pointer.word)
-        ):
-            with storage.level():
-                arguments = storage.context, size, site, old.owner, old.pointer, storage.bytes_of(source)
-                result.put(storage.stored_in(f.call(storage.context[runtime.REALLOCATE], "ptr", *arguments), output))
-                self.spend(size >> 4)
+        is_taken = old.owner[REFERENCES].differs(1) | size.instruction("icmp ugt", old.owner[END] - old.pointer.word)
+        with f.rarely(is_taken), storage.level():
+            arguments = storage.context, size, site, old.owner, old.pointer, storage.bytes_of(source)
+            result.put(storage.stored_in(f.call(storage.context[runtime.REALLOCATE], "ptr", *arguments), output))
+            self.spend(size >> 4)
         return result.take()  # type: ignore[return-value]
 
     def nest(self, step: Nest) -> None:

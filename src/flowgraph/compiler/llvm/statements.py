@@ -1,4 +1,4 @@
-"""Writes expressions and the statements of a nest. A value is computed once, and before the loops that it is constant in."""
+"""Writes expressions and statements. A value is computed once, and before the loops in which it does not change."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The tensors of a run: its inputs, constants and results, their memory, and how they pass between blocks and to the host."""
+"""Where the tensors of a run lie, and how they pass between blocks, and to and from the host."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Storage(CodeWriter):
         """A product that is too large stays too large."""
         f, open_sizes = self.f, [each for each in tensor.shape if not isinstance(each, int)]
         fixed = expr.product([tensor.dtype.itemsize, *(each for each in tensor.shape if isinstance(each, int))])
-        total = f.number(min(fixed, 1 << 62))  # type: ignore[type-var, arg-type]
+        total = f.number(min(fixed, 1 << 62))  # type: ignore[arg-type]
         for position, size in enumerate(open_sizes):
             if position or fixed > 1 << 16:
                 total = f.call("llvm.umul.fix.sat.i64", "i64", total, self.size(size), f.number(0, "i32"))
@@ -138,7 +138,7 @@ class Storage(CodeWriter):
                 self.places[tensor] = self.loaded(tensor, data) if is_small else Stored(data, self.borrowed)
 
     def _describe(self, arrays: Pointer, tensors: Sequence[Tensor], start: int) -> int:
-        """Their shapes, and the elements of those in registers, go to the words from `start` on. Gives where those end."""
+        """Their shapes, and the elements of those in registers, go to the words from `start` on. Gives their end."""
         for position, tensor in enumerate(tensors):
             array, shape = arrays + position * ARRAY_WORDS, arrays + start
             for axis, size in enumerate(tensor.shape):

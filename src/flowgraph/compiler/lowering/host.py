@@ -31,7 +31,7 @@ def delegate(step: Apply | None, inputs: Sequence[Value | None], types: Sequence
             outputs.append(Handle(writer.tensor(KEY, ()), type_))
     given, wanted = ([crossing_of(each) for each in values] for values in (inputs, outputs))
     ins, outs = (tuple(crossing for crossing, _ in each) for each in (given, wanted))
-    shapes = tuple(isinstance(each, Tensor) and fixed_sizes(each.shape) or () for each in outputs)
+    shapes = tuple((fixed_sizes(each.shape) or ()) if isinstance(each, Tensor) else () for each in outputs)
     arguments, results = ([tensor for _, tensors in each for tensor in tensors] for each in (given, wanted))
     site = Delegation(writer.frames, step, ins, outs, shapes, reason)
     writer.steps.append(Callback(site, arguments, results, [*symbols, *results]))

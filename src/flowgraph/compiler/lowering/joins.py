@@ -54,7 +54,7 @@ def kind_of(value: Value | None, serial: int) -> Kind:
     if isinstance(value, Listed):
         shape = value.shape and tuple(size if is_older(size, serial) else None for size in value.shape)
         return ListKind(value.dtype, value.is_sequence, shape, value.is_full, value.declared)
-    return value and HandleKind(UNKNOWN)
+    return None if value is None else HandleKind(UNKNOWN)
 
 
 def joined(one: Kind, other: Kind) -> Kind:

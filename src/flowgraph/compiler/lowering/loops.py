@@ -7,7 +7,7 @@
             n.set(total, total + x[i])
             n.set(y[i], total)
 
-An expression is evaluated by the statement that uses it. To keep what a local or an output holds now, copy it to a local.
+An expression is evaluated by the statement that uses it. To keep what something holds now, copy it to a local.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ class NestWriter:
         return tensor
 
     def update(self, source: Tensor, shape: Sequence[Size] | None = None) -> Tensor:
-        """A result that starts as `source`, cut or extended at its end. Read this instead of the source from here on."""
+        """A result that starts as `source`, cut or extended at its end. From here on, read this and not the source."""
         tensor = self.output(source.dtype, source.shape if shape is None else shape)
         self.step.sources[tensor] = source
         return tensor

@@ -19,7 +19,7 @@ KEY: DType = np.dtype(object)
 
 @frozen(eq=False)
 class Handle:
-    """A value that only the host can look into: a string, a map, a tensor of unknown rank. Or a constant of that kind."""
+    """A value or a constant that only the host can look into: a string, a map, a tensor of unknown rank."""
 
     key: Tensor | None
     type: Type = UNKNOWN

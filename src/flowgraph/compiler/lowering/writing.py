@@ -92,14 +92,15 @@ def compute(shape: Sequence[Size], element: Callable[..., Expr]) -> Tensor:
     value = element(*(expr.number(0) if each.high == 0 else each for each in counters))
     output = writer.tensor(value.dtype, shape)
     output.feeds = _feeds_of([value, *counters])
-    if isinstance(count := output.size, int) and count <= _MOST_KNOWN and all(type(n) is int for n in output.shape):
+    sizes = [each for each in output.shape if isinstance(each, int)]
+    if len(sizes) == output.ndim and (count := math.prod(sizes)) <= _MOST_KNOWN:
         if value.op == "const":
-            return constant(frozen_view(np.full(output.shape, value.data)), output.name)  # type: ignore[arg-type]
+            return constant(frozen_view(np.full(sizes, value.data)), output.name)
         if value.dtype in (INT64, INT32, BOOL) and count and _may_be_known(value):
-            places = np.ndindex(*output.shape)  # type: ignore[arg-type]
+            places = np.ndindex(*sizes)
             found = [substitution(dict(zip(counters, place)))(value) for place in places]
             if all(each.op == "const" for each in found):
-                array = np.array([each.data for each in found]).reshape(output.shape)  # type: ignore[arg-type]
+                array = np.array([each.data for each in found]).reshape(sizes)
                 return constant(frozen_view(array), output.name)
             output.known = [each if _is_made_of_sizes(each) else None for each in found]
     writer.steps.append(Compute(writer.node, [output], counters, [value], writer.is_guarded))
@@ -247,7 +248,7 @@ def check(condition: Operand, message: str | None = None, *numbers: Size, whole:
 
     def sketch(value: Value | None) -> Sketch | Crossing | None:
         if not isinstance(value, Tensor):
-            return None if isinstance(value, Listed) else Given(value and value.constant)
+            return None if isinstance(value, Listed) else Given(None if value is None else value.constant)
         is_short = value.dtype.kind in "iu" and isinstance(value.size, int) and value.size <= _MOST_KNOWN
         shown = tuple(map(note, elements(value))) if is_short and value.constant is None and not message else None
         return Sketch(value.dtype, tuple(map(note, value.shape)), value.constant if shown is None else shown)

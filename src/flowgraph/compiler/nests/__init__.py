@@ -24,7 +24,7 @@ from flowgraph.compiler.nests.kernels import KernelSet
 from flowgraph.compiler.rewriting import flattening
 from flowgraph.compiler.target import Target
 
-# The sizes up to which tensors may live in registers, each with the most vector operations that a program may then have.
+# The sizes up to which tensors may live in registers, each with the most vector operations that it may lead to.
 _SMALL_SIZES = ((256, 1500), (64, 6000), (16, 20_000))
 
 

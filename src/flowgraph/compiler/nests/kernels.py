@@ -27,7 +27,7 @@ from flowgraph.compiler.target import Target
 from flowgraph.ir.arrays import Array
 
 
-def _outline(body: Sequence[Statement]) -> Hashable:
+def _outline(body: Sequence[Statement]) -> tuple[Any, ...]:
     return tuple(
         (type(each), *expressions_of(each), _outline(each.body) if isinstance(each, For | While | If) else None)
         for each in body

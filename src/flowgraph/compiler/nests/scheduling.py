@@ -31,7 +31,8 @@ def scheduled(builder: Builder, body: Sequence[Statement]) -> None:
             continue
         for each in statements:
             if isinstance(each, Store | Assign):
-                builder.body.append(type(each)(*builder.resolved([each.place, _merged(each.value)], along=True)))
+                place, value = builder.resolved([each.place, _merged(each.value)], along=True)
+                builder.body.append(evolve(each, place=place, value=value))
             elif isinstance(each, For | While | If):
                 copy = evolve(each, body=[])
                 if isinstance(copy, If):

@@ -112,7 +112,7 @@ class Builder:
         groups: dict[tuple[object, ...], list[Expr]] = {}
         for each in outermost_reductions(values):
             groups.setdefault((each.data, each.dtype, *each.args[1:]), []).append(each)
-        results = {}
+        results: dict[Expr, Expr] = {}
         for group in groups.values():
             is_innermost = not outermost_reductions([each.args[0] for each in group])
             if along and is_innermost and not is_ordered(group[0]):

@@ -90,7 +90,7 @@ def _floor_divide(a: Expr, b: Expr) -> Expr:
 def power(x: Expr, y: Expr) -> Expr:
     count = y.data.item() if y.op == "const" else None
     if x.dtype.kind != "f" and y.dtype.kind != "f":
-        if count in range(1, _MOST_MULTIPLIED):
+        if isinstance(count, int) and count in range(1, _MOST_MULTIPLIED):
             return reduce(operator.mul, [x] * count)
         # A negative power is a fraction, which truncates to 0 unless the base is 1 or -1.
         whole = apply("ipow", x.astype(np.uint64), where(y < 0, y & 1, y).astype(np.uint64)).astype(x.dtype)
@@ -123,9 +123,9 @@ def _chained(function: Formula) -> Formula:
 
 # The names that `llvm/formulas.py` knows them by are these in lower case.
 _FUNCTIONS = [
-    "Floor", "Ceil", "Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh",
-    "Cosh", "Asinh", "Acosh", "Atanh", "Expm1", "Log1p", "flowgraph.Log2", "flowgraph.Log10", "flowgraph.Atan2",
-    "flowgraph.Hypot",
+    "Floor", "Ceil", "Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan",
+    "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Expm1", "Log1p", "flowgraph.Log2", "flowgraph.Log10",
+    "flowgraph.Atan2", "flowgraph.Hypot",
 ]  # fmt: skip
 FORMULAS: dict[str, Formula] = {
     **{name: partial(apply, name.rpartition(".")[2].lower()) for name in _FUNCTIONS},

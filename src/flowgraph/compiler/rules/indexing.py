@@ -146,7 +146,7 @@ def _combined(how: str, old: Expr, new: Expr) -> Expr:
     if old.dtype == BOOL:
         return old | new if how in ("add", "max") else old & new
     working = FLOAT32 if is_narrow(old.dtype) else old.dtype
-    return convert(_COMBINERS[how](convert(old, working), convert(new, working)), old.dtype, saturate=0)  # type: ignore[operator]
+    return convert(_COMBINERS[how](convert(old, working), convert(new, working)), old.dtype, saturate=0)
 
 
 def scattered(data: Tensor, place: Callable[..., list[Size]], updates: Tensor, in_turn: int, how: str) -> Tensor:

@@ -166,7 +166,7 @@ def _slice(
     chosen = axes_of(range(len(firsts)), data.ndim) if axes is None else axes_in(axes, data.ndim)
     strides = [expr.number(1)] * len(firsts) if steps is None else integers(steps)
     check(len(firsts) == len(lasts) == len(chosen) == len(strides) and all_of(~equal(each, 0) for each in strides))
-    windows = {axis: _window(*bounds, data.shape[axis]) for axis, *bounds in zip(chosen, firsts, lasts, strides)}
+    windows = {axis: _window(a, b, step, data.shape[axis]) for axis, a, b, step in zip(chosen, firsts, lasts, strides)}
 
     def element(*at: Expr) -> Expr:
         return data[[windows[n][0] + each * windows[n][1] if n in windows else each for n, each in enumerate(at)]]

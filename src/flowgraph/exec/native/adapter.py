@@ -1,4 +1,4 @@
-"""Makes compiled code a built-in Python function, so that a call costs next to nothing. One adapter serves all programs.
+"""Makes compiled code a built-in Python function, so that a call costs next to nothing. It serves all programs.
 
     entry(state, max_iterations, first_trip, is_timed, *arrays) -> list of new arrays
 
@@ -162,7 +162,8 @@ def _entry() -> str:
     plan = f.python("PyTuple_GetItem", bound, 0)[_ITS_DATA].pointer("i64")
 
     def none() -> Register:
-        f.python("Py_IncRef", nothing := plan[_NONE].pointer("i64"), gives="void")
+        nothing: Pointer = plan[_NONE].pointer("i64")
+        f.python("Py_IncRef", nothing, gives="void")
         return nothing.address
 
     def given(position: Register) -> Pointer:
@@ -252,7 +253,7 @@ def python_function(
         if "ml_dtypes" in sys.modules or name in np.sctypeDict:
             table[code] = id(from_code(code))
     engine = machine.load(module.text, cpu)
-    constants = [np.require(each, requirements="CA") for each in module.constants]
+    constants = [np.require(each, requirements=["C", "A"]) for each in module.constants]
     addresses = np.array([each.ctypes.data for each in constants], np.int64)
     own = [
         engine.get_function_address("run"),

@@ -25,7 +25,8 @@ _MOST_UNSET = 1 << 26
 
 def plain_array(token: Any, dtype: DType) -> Array:
     """In C order, aligned, and with the one object of its dtype that the adapter knows."""
-    return np.require(token, requirements="CAE").view(from_code(code_of(dtype)))
+    array: Array = np.require(token, requirements=["C", "A", "E"])
+    return array.view(from_code(code_of(dtype)))
 
 
 def argument(token: Any, declared: Type, objects: Objects) -> Argument:
