@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from native_checks import finish_compiling
 
 from flowgraph.passes import pipeline
 
@@ -31,6 +32,20 @@ def engine(request):
 def fixed_engine(request):
     """For large suites of single runs, in which `auto` would only repeat `python`."""
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FLOWGRAPH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _compilations_end_with_their_test():
+    """So that an exception in the background fails the test that caused it."""
+    yield
+    finish_compiling()
 
 
 def pytest_configure():

@@ -1,5 +1,7 @@
 """Compares machine code with the scheduler."""
 
+import threading
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -41,6 +43,12 @@ def data(random, dtype, shape, edges=True):
         case 2:
             values.flags.writeable = False
     return values
+
+
+def finish_compiling():
+    for thread in threading.enumerate():
+        if thread.name == "flowgraph compiler":
+            thread.join()
 
 
 def outcome(session, fetches, feeds, **limits):

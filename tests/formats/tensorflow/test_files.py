@@ -12,7 +12,7 @@ from graphdef_text import call, function, library, load, node, placeholder, run,
 import flowgraph as fg
 from flowgraph.formats.tensorflow import TABLE, read_graphdef
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 DOUBLING = placeholder("größe") + node("doubled", "Add", "größe größe:0")
 
 

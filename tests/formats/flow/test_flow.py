@@ -15,7 +15,7 @@ import flowgraph as fg
 from flowgraph.formats.flow import container
 from flowgraph.ir.arrays import sealed
 
-VERSION_1 = Path(__file__).parent / "data" / "version1.flow"
+VERSION_1 = Path(__file__).parents[1] / "data" / "version1.flow"
 
 
 @pytest.fixture
