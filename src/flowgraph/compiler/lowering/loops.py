@@ -38,10 +38,10 @@ class NestWriter:
         self.step.sources[tensor] = source
         return tensor
 
-    def local(self, initial: Operand) -> Expr:
-        """A variable. A Python integer or a tame one starts a variable for indexes, which must stay of that order."""
+    def local(self, initial: Operand, *, is_index: bool = True) -> Expr:
+        """A variable. If it `is_index` and starts as a Python integer or a tame one, it must stay of that order."""
         value = expr.alike(initial)[0]
-        variable = expr.local(value.dtype, is_tame=value.is_tame)
+        variable = expr.local(value.dtype, is_tame=is_index and value.is_tame)
         self._body.append(Assign(variable, value))
         return variable
 
@@ -55,7 +55,9 @@ class NestWriter:
         """Sets the place to the value that `assignment(*position)` gives, for all positions in any order."""
         counters = [expr.index(size) for size in shape]
         place, value = expr.alike(*assignment(*(expr.number(0) if each.high == 0 else each for each in counters)))
-        if place.op != "const" and 0 not in map(plain, shape):
+        if place.op == "local":
+            self.set(place, value)
+        elif place.op != "const" and 0 not in map(plain, shape):
             self._body.append(Store(place, value, counters))
 
     @contextmanager

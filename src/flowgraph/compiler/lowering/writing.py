@@ -193,8 +193,16 @@ def integers(tensor: Tensor) -> list[Expr]:
     """The entries of a shape or a list of positions, as int64. They are tame only if they are made of sizes."""
     if tensor.ndim > 1:
         raise ValueError("a list of sizes or axes must be a vector")
-    pairs = ((expr.trusted(each), each) for each in elements(tensor))
-    return [each.astype(INT64) if tame.op in ("trusted", "const") else tame for tame, each in pairs]
+    return list(map(_as_int64, elements(tensor)))
+
+
+def integer(tensor: Tensor) -> Expr:
+    """`single`, in the form that `integers` gives."""
+    return _as_int64(single(tensor))
+
+
+def _as_int64(value: Expr) -> Expr:
+    return value.astype(INT64) if (tame := expr.trusted(value)).op in ("trusted", "const") else tame
 
 
 def single(tensor: Tensor) -> Expr:
