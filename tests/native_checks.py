@@ -1,16 +1,24 @@
 """Compares machine code with the scheduler."""
 
+import ctypes
+import mmap
 import threading
 
 import numpy as np
 from hypothesis import strategies as st
 
 import flowgraph as fg
+from flowgraph.compiler import target
+from flowgraph.compiler.target import Target
 
 FLOATS = ["float32", "float64"]
 SIGNED = ["int8", "int16", "int32", "int64"]
 UNSIGNED = ["uint8", "uint16", "uint32", "uint64"]
 NUMBERS = FLOATS + SIGNED + UNSIGNED
+
+# The host's CPU, and the older ones whose code it can run.
+_OLDER = {"avx2": Target("haswell", "+avx,+avx2,+fma,+f16c"), "sse2": Target("x86-64", "")}
+TARGETS = [target.host(), *(cpu for feature, cpu in _OLDER.items() if target.host().has(feature))]
 
 # On both sides of the size up to which a tensor is one register, and of the widths of vectors.
 sizes = st.sampled_from([1, 1, 2, 3, 5, 8, 13, 17, 33, 70])
@@ -43,6 +51,18 @@ def data(random, dtype, shape, edges=True):
         case 2:
             values.flags.writeable = False
     return values
+
+
+def fenced(array):
+    """A copy that cannot be written, and that ends just before a page that cannot even be read."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    copy.flags.writeable = False
+    for start, length, rights in ((0, size, mmap.PROT_READ), (size, mmap.PAGESIZE, 0)):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), length, rights) == 0
+    return copy
 
 
 def finish_compiling():
