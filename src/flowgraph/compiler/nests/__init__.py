@@ -41,6 +41,9 @@ def _flatten(block: TensorBlock) -> None:
         for inner in blocks_of(step):
             _flatten(inner)
         if isinstance(step, Compute):
+            # From here on an element is a place to write to, which must not turn into its value.
+            for output in step.outputs:
+                output.known = None
             stores = [Store(y[step.counters], value, step.counters) for y, value in zip(step.outputs, step.values)]
             step = Nest(step.node, step.outputs, {}, list(stores))
         if isinstance(step, Nest):
