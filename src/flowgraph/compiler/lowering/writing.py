@@ -134,6 +134,9 @@ def reduce(kind: str, extents: Sequence[Size], term: Callable[..., Expr]) -> Exp
     body = term(*(expr.number(0) if size == 1 else each for each, size in zip(counters, map(plain, extents))))
     if 0 in map(plain, extents):
         return expr.neutral(kind, body.dtype)
+    if extents and expr.product(extents) == 1 and kind == "add" and body.dtype.kind == "f":
+        # numpy's sums start from +0, which -0 does not survive.
+        return body + 0
     return expr.reduction(kind, [each for each in counters if expr.extent_of(each) != 1], body)
 
 
