@@ -261,6 +261,11 @@ def local(dtype: DType, lanes: int = 1, *, is_tame: bool = False) -> Expr:
     return made
 
 
+def team(what: str) -> Expr:
+    """How many `threads` the run has or, in a kernel, which `worker` runs it, for which `part` of how many `parts`."""
+    return node("team", INT64, (), what, (int(what in ("threads", "parts")), 1 << 20))
+
+
 def trusted(value: Operand, least: int = 0) -> Expr:
     """An integer as a tame one. Wherever it is used, it must lie between `least` and the size of some tensor."""
     inner = wrap(value)

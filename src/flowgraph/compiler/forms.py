@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from flowgraph.compiler.expr import Expr, Tensor
 from flowgraph.compiler.rewriting import tensors_in
@@ -45,6 +45,10 @@ class For:
     body: list[Statement]
     # Whether what does not depend on the counter may be computed before the loop, even if it makes no trip.
     hoists: bool = False
+    # Whether its trips may run at the same time.
+    is_independent: bool = False
+    # If threads share its trips: how many loops, from this one in, count as one for that.
+    shares: int = 0
 
 
 @define(eq=False)
@@ -62,11 +66,14 @@ class If:
 Statement: TypeAlias = Store | Assign | Prefetch | For | While | If
 
 
+def inside(statement: Statement) -> list[Statement]:
+    return statement.body if isinstance(statement, For | While | If) else []
+
+
 def statements_in(body: Sequence[Statement]) -> Iterator[Statement]:
     for each in body:
         yield each
-        if isinstance(each, For | While | If):
-            yield from statements_in(each.body)
+        yield from statements_in(inside(each))
 
 
 def expressions_of(statement: Statement) -> list[Expr]:
@@ -94,8 +101,8 @@ def rewritten(body: Sequence[Statement], change: Callable[[Expr], Expr]) -> list
                 return Assign(change(place), change(value))
             case Prefetch(place):
                 return Prefetch(change(place))
-            case For(counter, inner, hoists):
-                return For(change(counter), rewritten(inner, change), hoists)
+            case For(counter, inner):
+                return evolve(statement, counter=change(counter), body=rewritten(inner, change))
         return type(statement)(change(statement.test), rewritten(statement.body, change))
 
     # A place that has folded away was masked off, or lay in an empty tensor.
@@ -141,6 +148,8 @@ class Kernel:
     body: list[Statement]
     # Small tensors of its own.
     buffers: list[Tensor]
+    # Whether it does one part of its work, as `llvm/team.py` says.
+    is_shared: bool
 
 
 @define(eq=False)
@@ -220,8 +229,8 @@ class TensorLoop:
     body: TensorBlock
     end: TensorBlock
     outputs: list[Tensor]
-    # The number of the first trip, if it is not the one that the run was given.
-    first_trip: Expr | None = None
+    # If the body stands for several trips of the graph's loop, its scalar that tells how many.
+    trips_made: Tensor | None = None
 
 
 Step: TypeAlias = Compute | Nest | KernelCall | Share | Check | Callback | Count | TensorBranch | TensorLoop
@@ -267,8 +276,6 @@ def expressions(step: Step) -> list[Expr]:
             return expressions_in(step.body)
         case Check():
             return [step.test, *step.numbers]
-        case TensorLoop(first_trip=Expr() as first):
-            return [step.test, first]
         case TensorBranch() | TensorLoop():
             return [step.test]
     return [step.offset] if isinstance(step, Share) else [step.cost] if isinstance(step, KernelCall) else []

@@ -85,8 +85,8 @@ class _TensorPrinter:
         )
 
     def text(self, value: Size) -> str:
-        if isinstance(value, int):
-            return str(value)
+        if isinstance(value, int) or value.op == "team":
+            return str(value if isinstance(value, int) else value.data)
         if value.args and value.op != "index" and value not in self._names:
             text = self._spelled(value)
             self._names[value] = text if len(text) <= _LONGEST else text[:_LONGEST] + "..."

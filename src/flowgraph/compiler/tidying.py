@@ -36,7 +36,7 @@ def _needs(program: TensorProgram) -> tuple[list[Tensor], dict[Tensor, list[Tens
             roots += tensors_in([step.test])
             sources.update(zip(step.outputs, map(list, zip(step.then.results, step.otherwise.results))))
         elif isinstance(step, TensorLoop):
-            roots += tensors_in([step.test] if step.first_trip is None else [step.test, step.first_trip])
+            roots += tensors_in([step.test])
             sources.update(zip(step.carried, map(list, zip(step.initial, step.body.results))))
             sources.update((output, [result]) for output, result in zip(step.outputs, step.end.results))
         elif isinstance(step, Check | Callback):

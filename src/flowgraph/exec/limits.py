@@ -1,8 +1,9 @@
-"""What stops a run: `timeout`, `max_iterations` and `cancel`. All engines word their errors here."""
+"""What bounds a run: `timeout`, `max_iterations`, `cancel` and `threads`. All engines word their errors here."""
 
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -11,25 +12,30 @@ from typing import Any
 import numpy as np
 
 from flowgraph.ir.dtypes import name_of
-from flowgraph.ir.errors import FeedError, LimitError, RunError
+from flowgraph.ir.errors import Error, FeedError, LimitError, RunError
 from flowgraph.ir.graph import Node
 from flowgraph.ir.trace import Path, where
 
 _NUMBERS = (int, float, np.integer, np.floating)
+_MOST_THREADS = 1024
 
 
 class Limits:
-    __slots__ = ("cancel", "deadline", "is_timed", "max_iterations", "timeout")
+    __slots__ = ("cancel", "deadline", "is_timed", "max_iterations", "threads", "timeout")
 
     def __init__(
-        self, timeout: float | None = None, max_iterations: int | None = None, cancel: threading.Event | None = None
+        self,
+        timeout: float | None = None,
+        max_iterations: int | None = None,
+        cancel: threading.Event | None = None,
+        threads: int = 1,
     ) -> None:
         for name, limit in (("timeout", timeout), ("max_iterations", max_iterations)):
             if limit is not None and not (isinstance(limit, _NUMBERS) and limit >= 0):
                 raise FeedError(f"`{name}` is {limit!r}. Give a number that is not negative, or None for no limit.")
         if cancel is not None and not hasattr(cancel, "is_set"):
             raise FeedError(f"`cancel` is {cancel!r}. Give a `threading.Event`, and set it to stop the run.")
-        self.timeout, self.cancel = timeout, cancel
+        self.timeout, self.cancel, self.threads = timeout, cancel, threads
         self.deadline = math.inf if timeout is None else time.monotonic() + timeout
         # The most trips that one instance of a loop may make.
         self.max_iterations = 2**62 if max_iterations is None else int(min(max_iterations, 2**62))
@@ -49,7 +55,14 @@ class Limits:
             raise LimitError(f"The run was cancelled in {f'frame {frame!r}' if frame else 'the root frame'}.")
 
 
-NO_LIMITS = Limits()
+def thread_count(threads: int | None) -> int:
+    """By default, the cores that this process may use."""
+    if threads is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, _MOST_THREADS)
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MOST_THREADS:
+        raise Error(f"`threads` is {threads!r}. Give an integer from 1 to {_MOST_THREADS}, or None for all cores.")
+    return int(threads)
 
 
 def _loop(frame: str) -> str:

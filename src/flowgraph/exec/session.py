@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flowgraph.exec import tracing
-from flowgraph.exec.limits import NO_LIMITS, Limits
+from flowgraph.exec.limits import Limits, thread_count
 from flowgraph.exec.plan import Plan
 from flowgraph.exec.series import Series
 from flowgraph.exec.tracing import Debugger
@@ -36,10 +36,11 @@ class Session:
 
     `engine` is "scheduler" (tagged tokens, the definition), "python" (generated numpy source), "native" (machine code
     for all that can have it) or "auto" (the fastest, compile time included). With `strict`, the native engine fails
-    a run rather than leave any step of it to Python or numpy.
+    a run rather than leave any step of it to Python or numpy. Machine code spreads large steps over `threads`, by
+    default all the cores that the process may use. The results do not depend on their number.
     """
 
-    def __init__(self, graph: Graph, engine: str = "auto", *, strict: bool = False) -> None:
+    def __init__(self, graph: Graph, engine: str = "auto", *, strict: bool = False, threads: int | None = None) -> None:
         if not isinstance(graph, Graph):
             raise Error(f"A session needs a graph, not {graph!r:.60}. Pass `builder.graph` or the result of `load`.")
         if engine not in ENGINES:
@@ -49,6 +50,7 @@ class Session:
         if strict and engine != "native":
             raise Error(f"`strict` demands machine code, but the engine is {engine!r}. Use the engine 'native'.")
         self.graph, self.engine, self.strict = graph, engine, strict
+        self.threads, self._unlimited = threads, Limits(threads=thread_count(threads))
         self._plans: dict[tuple[tuple[Any, ...], tuple[Any, ...]], Plan] = {}
         self._version = graph.version
         self.series = Series()
@@ -69,7 +71,7 @@ class Session:
         thread sets `cancel`.
         """
         unlimited = timeout is None and max_iterations is None and cancel is None
-        limits = NO_LIMITS if unlimited else Limits(timeout, max_iterations, cancel)
+        limits = self._unlimited if unlimited else Limits(timeout, max_iterations, cancel, self._unlimited.threads)
         plan, data = self.prepare(fetches, feeds)
         if plan.ranks:
             with Draws(self.series.take(), plan.ranks):
@@ -149,11 +151,17 @@ class Session:
         """
         from flowgraph.exec.mapping import map_runs
 
-        limits = {"timeout": timeout, "max_iterations": max_iterations}
+        # An executor keeps the cores busy by itself.
+        threads = 1 if executor is not None and self.threads is None else self._unlimited.threads
+        limits = {"timeout": timeout, "max_iterations": max_iterations, "threads": threads}
         return map_runs(self, fetches, many_feeds, executor, in_flight, progress, limits)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), strict=self.strict), (self.graph, self.engine), {"series": copy(self.series)}
+        return (
+            partial(type(self), strict=self.strict, threads=self.threads),
+            (self.graph, self.engine),
+            {"series": copy(self.series)},
+        )
 
     def _debugger(self, fetches: Fetches, feeds: Feeds, limits: Limits, watched: Sequence[Value] = ()) -> Debugger:
         given = self._by_key(feeds)

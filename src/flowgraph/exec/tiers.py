@@ -127,7 +127,7 @@ class Tiers:
         if (unit := self._ready) is None:
             return None
         try:
-            return unit.entry(limits, limits.max_iterations, 0, limits.is_timed, *data)
+            return unit.entry(limits, limits.max_iterations, 0, limits.threads, limits.is_timed, *data)
         except KernelFailed as failure:
             raise failure.worded(()) from failure.__cause__
 

@@ -187,7 +187,10 @@ class _Driver:
         arguments = [
             storage.value(given[()]) if is_by_value(kernel, own) else storage.pointer(given) for own, given in pairs
         ]
-        self.f.call(self.kernels[kernel], "void", *arguments)
+        if kernel.is_shared:
+            storage.share(self.kernels[kernel], arguments, storage.value(step.cost))
+        else:
+            self.f.call(self.kernels[kernel], "void", *arguments)
         self.finish(step.outputs)
         if step.cost.op == "const":
             self.cost += min(step.cost.low, 2 * runtime.FULL_TANK)
@@ -236,10 +239,7 @@ class _Driver:
             step.frame is not None,
         )
         storage.send(meetings, step.initial)
-        if step.first_trip is not None:
-            trips.set(storage.value(step.first_trip))
-        else:
-            trips.set(f.number(0) if storage.loops else storage.context[runtime.FIRST_TRIP])
+        trips.set(f.number(0) if storage.loops else storage.context[runtime.FIRST_TRIP])
         limit, outer, before, self.cost = storage.context[runtime.MAX_ITERATIONS], storage.loops, self.cost, 0
 
         def head() -> Register:
@@ -254,7 +254,7 @@ class _Driver:
             with storage.level():
                 self.block(step.body)
                 storage.send(meetings, step.body.results)
-            trips.set(trips.get() + 1)
+                trips.set(trips.get() + (1 if step.trips_made is None else storage.value(step.trips_made[()])))
             self.cost += 2
             self.charge()
         storage.loops, self.cost = outer, before

@@ -6,18 +6,20 @@ table, and `constants` is a list of pointers. A context serves one run at a time
 
 from __future__ import annotations
 
+from flowgraph.compiler.llvm import team
 from flowgraph.compiler.llvm.emit import Pointer, Register, Routine
-from flowgraph.compiler.target import ALIGNMENT
+from flowgraph.compiler.target import ALIGNMENT, Target
 
 # The words of a context. The table:
 #   block = allocate(context, bytes, site), which is null after it has told the host
 #   block = reallocate(context, bytes, site, old block, old data, old bytes), which copies and releases
 #   release(context, block)
 #   failed = host(context, site, numbers, count of numbers, arrays, count of inputs, count of outputs)
-ALLOCATE, REALLOCATE, RELEASE, HOST = range(4)
-MAX_ITERATIONS, FIRST_TRIP, FUEL = range(4, 7)
+#   share(threads, kernel, arguments, cost)
+ALLOCATE, REALLOCATE, RELEASE, HOST, SHARE = range(5)
+MAX_ITERATIONS, FIRST_TRIP, FUEL, THREADS = range(5, 9)
 # All blocks are in one list. The free ones are also in one for each power of two.
-_HELD, _BLOCKS, _FREE = range(7, 10)
+_HELD, _BLOCKS, _FREE = range(9, 12)
 # The header that stands for memory which the run does not own: a feed, a constant.
 BORROWED = _FREE + 64
 CONTEXT_WORDS = BORROWED + 8
@@ -118,7 +120,7 @@ def open_context(f: Routine, host: Register, words: int = CONTEXT_WORDS) -> Poin
     """A new context, or null."""
     context = f.call("calloc", "ptr", words, 8).pointer("i64")
     with f.when(context.address.differs(_null(f))):
-        for word, name in ((ALLOCATE, "allocate"), (REALLOCATE, "reallocate"), (RELEASE, "release")):
+        for word, name in ((ALLOCATE, "allocate"), (REALLOCATE, "reallocate"), (RELEASE, "release"), (SHARE, "share")):
             context[word] = Register(f, "ptr", 1, f"@{name}")
         context[HOST], context[BORROWED + REFERENCES] = host, 1 << 62
     return context
@@ -134,5 +136,5 @@ def end_run(f: Routine, context: Pointer, has_failed: Register) -> None:
             context[power + _FREE] = 0
 
 
-def definitions() -> dict[str, str]:
-    return _allocate() | _release() | _reallocate()
+def definitions(target: Target) -> dict[str, str]:
+    return _allocate() | _release() | _reallocate() | team.definitions(target.has("sse2"))

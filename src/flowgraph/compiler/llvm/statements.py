@@ -28,8 +28,8 @@ _MOST_INLINED = 48
 
 class _Level(NamedTuple):
     lines: list[str]
-    # The counter of a loop out of which values may be hoisted.
-    counter: Expr | None
+    # The counters of a loop out of which values may be hoisted.
+    counters: Sequence[Expr] | None
     known: list[Expr]
 
 
@@ -70,11 +70,12 @@ class CodeWriter:
         self._passing: dict[Expr, Register] = {}
         self._variables: dict[Expr, Variable] = {}
         self._inlined = 0
+        self.team = {"worker": f.number(0)}
 
     @contextmanager
-    def level(self, counter: Expr | None = None) -> Iterator[None]:
+    def level(self, counters: Sequence[Expr] | None = None) -> Iterator[None]:
         """Code that does not always run, or runs again."""
-        self._levels.append(_Level(self.f.lines, counter, []))
+        self._levels.append(_Level(self.f.lines, counters, []))
         self._passing.clear()
         yield
         self._passing.clear()
@@ -96,7 +97,7 @@ class CodeWriter:
             found = self._passing[value] = self._computed(value)
             return found
         depth = len(self._levels) - 1
-        while (counter := self._levels[depth].counter) is not None and counter not in value.leaves:
+        while (counters := self._levels[depth].counters) is not None and value.leaves.isdisjoint(counters):
             depth -= 1
         inner, lines = self._levels[depth + 1 :], self.f.lines
         del self._levels[depth + 1 :]
@@ -124,6 +125,8 @@ class CodeWriter:
                 return self._polynomial(value)
             case "local":
                 return self._variables[value].get()
+            case "team":
+                return self.team[value.data]
             case "trusted":
                 return self.value(args[0])
             case "spread":
@@ -242,11 +245,7 @@ class CodeWriter:
                 place = self.pointer(each.place.data) + self._index(offset_of(each.place))
                 self.f.call("llvm.prefetch.p0", "void", place, *(self.f.number(n, "i32") for n in (0, 2, 1)))
             elif isinstance(each, For):
-                for counter in self.f.loop(self._index(each.counter.args[0])):
-                    with self.level(each.counter if each.hoists else None):
-                        self._known[each.counter] = counter
-                        self._levels[-1].known.append(each.counter)
-                        self.statements(each.body)
+                self._loop(each)
             elif isinstance(each, If):
                 with self.f.when(self.value(each.test)), self.level():
                     self.statements(each.body)
@@ -254,6 +253,27 @@ class CodeWriter:
                 with self.level():
                     for _ in self.f.repeat(lambda test=each.test: self.value(test)):  # type: ignore[misc]
                         self.statements(each.body)
+
+    def _loop(self, loop: For) -> None:
+        counters, body = [loop.counter], loop.body
+        while len(counters) < loop.shares:
+            [inner] = body
+            assert isinstance(inner, For)
+            counters, body = [*counters, inner.counter], inner.body
+        extents = [expr.maximum(each.args[0], 0) if loop.shares else each.args[0] for each in counters]
+        start, count = expr.number(0), expr.wrap(expr.product(extents))
+        if loop.shares:
+            start, end = (count * (expr.team("part") + at) // expr.team("parts") for at in (0, 1))
+            count = end - start
+        first, sizes = self._index(start), [self.value(each) for each in extents[1:]]
+        for number in self.f.loop(self._index(count)):
+            with self.level(counters if loop.hoists else None):
+                number = number + first if loop.shares else number
+                for counter, size in zip(counters[:0:-1], sizes[::-1]):
+                    self._known[counter], number = number % size, number // size
+                self._known[counters[0]] = number
+                self._levels[-1].known.extend(counters)
+                self.statements(body)
 
 
 def _row_or_one(offsets: Expr) -> Expr | None:
@@ -275,11 +295,12 @@ def is_by_value(kernel: Kernel, parameter: Tensor) -> bool:
 
 def write_kernel(kernel: Kernel) -> tuple[str, dict[str, str]]:
     emitter = CodeWriter(f := Routine("kernel", "noinline"))
-    for each in kernel.parameters:
-        if is_by_value(kernel, each):
-            emitter.places[each] = Held.of([f.parameter(register_type(each.dtype))])
-        else:
-            emitter.places[each] = Stored(f.pointer(element_of(each.dtype)))
+    words = f.pointer("i64") if kernel.is_shared else None
+    emitter.team |= {name: f.parameter("i64") for name in ("part", "parts", "worker") if kernel.is_shared}
+    for position, each in enumerate(kernel.parameters):
+        element = register_type(each.dtype) if is_by_value(kernel, each) else "ptr"
+        given = f.parameter(element) if words is None else (words + position).of(element).load()
+        emitter.places[each] = Stored(given.pointer(element_of(each.dtype))) if element == "ptr" else Held.of([given])
     for each in kernel.buffers:
         emitter.places[each] = Stored(f.stack(element_of(each.dtype), int(each.size), ALIGNMENT))  # type: ignore[arg-type]
     emitter.changing.update(kernel.written, kernel.buffers)

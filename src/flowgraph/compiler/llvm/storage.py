@@ -32,6 +32,7 @@ class Storage(CodeWriter):
         # The loops being written, each with its trip.
         self.loops: list[tuple[str, Register]] = []
         self._exchange = f.stack("i64", 0)
+        self.team["threads"] = self.context[runtime.THREADS]
 
     @property
     def frames(self) -> tuple[str, ...]:
@@ -160,6 +161,13 @@ class Storage(CodeWriter):
     def give_results(self, results: Sequence[Tensor]) -> int:
         """Gives the number of words that they take."""
         return self._describe(self._results, results, len(results) * ARRAY_WORDS)
+
+    def share(self, kernel: str, arguments: Sequence[Register | Pointer], cost: Register) -> None:
+        self.f.enlarge(words := self._exchange, len(arguments))
+        for position, each in enumerate(arguments):
+            words[position] = each.address if isinstance(each, Pointer) else each
+        function = Register(self.f, "ptr", 1, f"@{kernel}")
+        self.f.call(self.context[runtime.SHARE], "void", self.team["threads"], function, words, cost)
 
     def call_host(
         self, site: Site, numbers: Sequence[Register], inputs: Sequence[Tensor], outputs: int

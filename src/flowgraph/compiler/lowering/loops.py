@@ -78,6 +78,17 @@ class NestWriter:
         with self._inside(loop.body):
             yield loop.counter
 
+    def independent(self, count: Size) -> Iterator[Expr]:
+        """A `range` whose trips may run on several threads. It ends the nest, and nothing before it may set an output."""
+        self._body.append(loop := For(expr.index(count), [], is_independent=True))
+        with self._inside(loop.body):
+            yield loop.counter
+
+    def memory(self, dtype: DType, shape: Sequence[Size]) -> Callable[..., Expr]:
+        """Working memory for the trips of an `independent` loop, as a function from a position to its element."""
+        tensor = self.output(dtype, [expr.team("threads"), *shape])
+        return lambda *position: tensor[[expr.team("worker"), *position]]
+
     def positions(self, shape: Sequence[Size]) -> Iterator[list[Expr]]:
         """Nested loops over all positions, in C order."""
         if not shape:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Tensor
-from flowgraph.compiler.forms import For, If, Statement, Store, While, expressions_of
+from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While, expressions_of
 from flowgraph.compiler.llvm.formulas import C_FUNCTIONS
 from flowgraph.compiler.rewriting import parts_of
 
@@ -20,7 +20,7 @@ def _cost_of(values: Sequence[Expr]) -> Expr:
         if each.op == "reduce":
             total += _cost_of(each.args[:1]) * _trips(each.args[1:])
         elif not each.is_tame:
-            total += _COSTS[each.op] * each.lanes if each.op in _COSTS else 1
+            total += _COSTS.get(each.op, 1)
     return total
 
 
@@ -32,9 +32,15 @@ def _trips(counters: Sequence[Expr]) -> Expr:
 
 
 def cost(body: Sequence[Statement]) -> Expr:
+    """An instruction does the work of several elements."""
+    return _operations(body) // 8 + len(body)
+
+
+def _operations(body: Sequence[Statement]) -> Expr:
     total = expr.number(0)
     for each in body:
-        own = cost(each.body) if isinstance(each, For | While | If) else _cost_of(expressions_of(each)[:2])
+        own = _operations(each.body) if isinstance(each, For | While | If) else _cost_of(expressions_of(each)[:2])
         counters = [each.counter] if isinstance(each, For) else each.counters if isinstance(each, Store) else []
-        total += own * _trips(counters) * (16 if isinstance(each, While) else 1)
+        lanes = each.place.lanes if isinstance(each, Store | Assign) else 1
+        total += own * _trips(counters) * (16 if isinstance(each, While) else 1 if counters else max(lanes, 8))
     return total

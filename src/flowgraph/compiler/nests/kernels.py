@@ -9,18 +9,19 @@ from flowgraph.compiler import expr
 from flowgraph.compiler.expr import MOST_ELEMENTS, Expr, Tensor
 from flowgraph.compiler.forms import (
     For,
-    If,
     Kernel,
     KernelCall,
     Nest,
     Statement,
-    While,
     expressions_in,
     expressions_of,
+    inside,
     rewritten,
 )
+from flowgraph.compiler.llvm.team import SMALLEST_PART
 from flowgraph.compiler.nests.costs import cost
 from flowgraph.compiler.nests.scheduling import scheduled
+from flowgraph.compiler.nests.sharing import is_divisible, shared
 from flowgraph.compiler.nests.vectors import Builder
 from flowgraph.compiler.rewriting import Rewriter
 from flowgraph.compiler.target import Target
@@ -29,7 +30,7 @@ from flowgraph.ir.arrays import Array
 
 def _outline(body: Sequence[Statement]) -> tuple[Any, ...]:
     return tuple(
-        (type(each), *expressions_of(each), _outline(each.body) if isinstance(each, For | While | If) else None)
+        (type(each), isinstance(each, For) and each.is_independent, *expressions_of(each), *_outline(inside(each)))
         for each in body
     )
 
@@ -61,11 +62,11 @@ class _Numbering(Rewriter):
     def __call__(self, old: Expr) -> Expr:
         if old.op in ("index", "local") and old not in self._done:
             self._count += 1
-            key = (self._count, old.dtype, old.is_tame)
+            key = (self._count, old.dtype, old.is_tame, old.lanes)
             if old.op == "index":
                 self._done[old] = expr.index(self(old.args[0]), key)
             else:
-                self._done[old] = self._names.setdefault(key, old)
+                self._done[old] = self._names.setdefault(key, expr.local(old.dtype, old.lanes, is_tame=old.is_tame))
         return super().__call__(old)
 
 
@@ -81,25 +82,28 @@ class KernelSet:
         body = rewritten(nest.body, renaming)
         operands = {new: old for old, new in renaming.parameters.items()}
         if (key := _outline(body)) not in self._kernels:
+            is_shared = is_divisible(body) and cost(body).high >= 2 * SMALLEST_PART
             builder = Builder(self.target, {new for new, old in operands.items() if old.constant is not None})
             scheduled(builder, body)
             used = {leaf for each in expressions_in(builder.body) for leaf in each.leaves}
             parameters = [each for each in (*operands, *builder.extra) if each in used]
             written = [new for new, old in operands.items() if old in nest.outputs]
+            statements = shared(builder.body, written) if is_shared else builder.body
             written += [each for each, recipe in builder.extra.items() if recipe is None]
-            kernel = Kernel(f"kernel{len(self._kernels)}", parameters, written, builder.body, builder.buffers)
+            kernel = Kernel(f"kernel{len(self._kernels)}", parameters, written, statements, builder.buffers, is_shared)
             self._kernels[key] = kernel, builder.extra
         kernel, extra = self._kernels[key]
         back = Rewriter({new[()]: old[()] for new, old in operands.items() if new.is_size})
         scratch = []
         for parameter, recipe in extra.items():
             if recipe is None:
-                scratch.append(Tensor("scratch", parameter.dtype, map(back.size, parameter.shape)))
+                copies = expr.team("threads") if kernel.is_shared else 1
+                scratch.append(Tensor("scratch", parameter.dtype, [copies, *map(back.size, parameter.shape)]))
                 operands[parameter] = scratch[-1]
             else:
                 operands[parameter] = self._pack(operands[recipe[0]], recipe[1])
         arguments = [operands[each] for each in kernel.parameters]
-        return KernelCall(nest.node, [*nest.outputs, *scratch], nest.sources, kernel, arguments, cost(nest.body) // 8)
+        return KernelCall(nest.node, [*nest.outputs, *scratch], nest.sources, kernel, arguments, cost(nest.body))
 
     def _pack(self, tensor: Tensor, recipe: Callable[[Array], Array]) -> Tensor:
         assert tensor.constant is not None

@@ -184,10 +184,11 @@ class _Product:
         given = [each.of(self.column, [self.factor])[0] for each in spans]
         if self.panel is None:
             return given
+        copies = [self.panel.flat(expr.team("worker") * self.panel.size + each) for each in offsets]
         with self.builder.over(self.depths):
-            for offset, value in zip(offsets, given):
-                self.builder.store(self.panel.flat(offset), value)
-        return [self.panel.flat(each) for each in offsets]
+            for place, value in zip(copies, given):
+                self.builder.store(place, value)
+        return copies
 
     def _prefetch(self, panel: Expr, block: Expr) -> list[Statement]:
         """While the first tiles of one panel are summed, the next comes in from memory, a line at a time."""

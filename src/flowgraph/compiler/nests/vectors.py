@@ -49,7 +49,7 @@ class Builder:
         self.target, self.constants = target, constants
         self.body: list[Statement] = []
         self.buffers: list[Tensor] = []
-        # More parameters: a constant in another layout and how to make it or, for None, working memory.
+        # More parameters: a constant in another layout and how to make it or, for None, memory for each worker.
         self.extra: dict[Tensor, tuple[Tensor, Callable[[Array], Array]] | None] = {}
 
     @contextmanager

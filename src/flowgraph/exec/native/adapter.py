@@ -1,6 +1,6 @@
 """Makes compiled code a built-in Python function, so that a call costs next to nothing. It serves all programs.
 
-    entry(state, max_iterations, first_trip, is_timed, *arrays) -> list of new arrays
+    entry(state, max_iterations, first_trip, threads, is_timed, *arrays) -> list of new arrays
 
 It returns None unless every input is a plain array in C order, of a dtype and shape that the code was made for. The
 code's calls arrive as `host(state, site, [numbers, *arrays]) -> list of arrays`, and what that raises ends the run.
@@ -9,16 +9,17 @@ code's calls arrive as `host(state, site, [numbers, *arrays]) -> list of arrays`
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from llvmlite import binding
 
 from flowgraph.compiler import target
-from flowgraph.compiler.llvm import machine, runtime
+from flowgraph.compiler.llvm import machine, runtime, team
 from flowgraph.compiler.llvm.driver import Module
 from flowgraph.compiler.llvm.emit import Index, Pointer, Register, Routine
 from flowgraph.compiler.llvm.runtime import ARRAY_WORDS, BYTES, DATA, DTYPE, OWNER, RANK, SHAPE
@@ -30,7 +31,7 @@ _RUN, _CONSTANTS, _INPUTS, _RESULTS, _RESULT_WORDS, _IS_LONG = range(6)
 _DTYPES, _ARRAY_TYPE, _NEW_ARRAY, _SET_BASE, _NONE, _TRUE, _PLAN_WORDS = range(6, 13)
 # The adapter's own words, after those of a context.
 _NEXT_IDLE, _PLAN, _HOST, _STATE, _ANSWER, _CONTEXT_WORDS = range(runtime.CONTEXT_WORDS, runtime.CONTEXT_WORDS + 6)
-_FIXED_ARGUMENTS = 4
+_FIXED_ARGUMENTS = 5
 
 # Where the fields of numpy's `PyArrayObject` lie, in words, and where its table has two functions. Both are part of
 # its stable binary interface. The type comes last in the head of every object.
@@ -157,7 +158,7 @@ def _take_context(f: _PythonRoutine, idle: Pointer) -> Pointer:
 
 def _entry() -> str:
     f = _PythonRoutine("entry")
-    f.definitions |= runtime.definitions() | {"idle": "@idle = internal global i64 0"}
+    f.definitions |= runtime.definitions(target.host()) | {"idle": "@idle = internal global i64 0"}
     bound, arguments, count, idle = f.pointer("i64"), f.pointer("i64"), f.parameter("i64"), Pointer(f, "i64", "@idle")
     plan = f.python("PyTuple_GetItem", bound, 0)[_ITS_DATA].pointer("i64")
 
@@ -187,9 +188,9 @@ def _entry() -> str:
         f.python("PyTuple_GetItem", bound, 1).word,
         arguments[0],
     )
-    for word, argument in ((runtime.MAX_ITERATIONS, 1), (runtime.FIRST_TRIP, 2)):
+    for word, argument in ((runtime.MAX_ITERATIONS, 1), (runtime.FIRST_TRIP, 2), (runtime.THREADS, 3)):
         context[word] = f.python("PyLong_AsLongLong", arguments[argument], gives="i64")
-    context[runtime.FUEL] = arguments[3].equals(plan[_TRUE]).where(-1, runtime.FULL_TANK)
+    context[runtime.FUEL] = arguments[4].equals(plan[_TRUE]).where(-1, runtime.FULL_TANK)
     words = plan[_INPUTS] * ARRAY_WORDS + plan[_RESULT_WORDS]
     room = f.call("allocate", "ptr", context, words * 8, -1).pointer("i64")
     status.set(f.number(runtime.FAILED, "i32"))
@@ -237,6 +238,10 @@ def _adapter() -> tuple[_MethodDef, Array, list[int]]:
     engine = machine.load(_entry(), target.host())
     # Results refer to its code for as long as they live.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    # A forked child has none of the team's threads.
+    os.register_at_fork(
+        after_in_child=partial(ctypes.memset, engine.get_global_value_address(team.SYMBOL), 0, 8 * team.WORDS)
+    )
     dtypes = np.zeros(max(NAMES) + 1, np.int64)
     open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p)
     table = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]

@@ -33,7 +33,9 @@ class Unit:
 
     def run(self, arguments: Sequence[Argument], objects: Objects, limits: Limits, first_trip: int = 0) -> list[Any]:
         given = (array for each in arguments for array in each.arrays)
-        results = self.entry(State(limits, objects), limits.max_iterations, first_trip, limits.is_timed, *given)
+        results = self.entry(
+            State(limits, objects), limits.max_iterations, first_trip, limits.threads, limits.is_timed, *given
+        )
         if results is None:
             raise FeedError(
                 "A feed was changed during the run. Leave it alone until the run has ended, or feed a copy."

@@ -1,0 +1,51 @@
+"""Splits a kernel into parts for several threads. Each element is still computed by the same instructions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+
+from attrs import evolve
+
+from flowgraph.compiler import expr
+from flowgraph.compiler.expr import Tensor
+from flowgraph.compiler.forms import For, If, Statement, Store, statements_in
+
+# With so many trips, parts are even enough.
+_ENOUGH_TRIPS = 64
+
+
+def is_divisible(body: Sequence[Statement]) -> bool:
+    """Whether the elements of a nest, before it is scheduled, may be computed at the same time."""
+    if body and isinstance(last := body[-1], For):
+        return last.is_independent and not any(isinstance(each, Store) for each in statements_in(body[:-1]))
+    domains = {tuple(each.counters) if isinstance(each, Store) else () for each in body}
+    return len(domains) == 1 and () not in domains
+
+
+def shared(body: Sequence[Statement], outputs: Collection[Tensor]) -> list[Statement]:
+    """Each outermost loop that writes to the outputs is split. The last part does what lies outside them."""
+
+    def writes(statement: Statement) -> bool:
+        return any(isinstance(each, Store) and each.place.data in outputs for each in statements_in([statement]))
+
+    def depth_of(loop: For) -> int:
+        """How many loops count as one. The innermost never does, since finding its counters takes divisions."""
+        match loop.body:
+            case [For() as inner] if (
+                loop.counter.args[0].low < _ENOUGH_TRIPS and loop.counter not in inner.counter.leaves
+            ):
+                has_more = any(isinstance(each, For) for each in statements_in(inner.body))
+                return 1 + depth_of(inner) if has_more and (inner.hoists or inner.is_independent) and loop.hoists else 1
+        return 1
+
+    result: list[Statement] = []
+    for is_loose, run in itertools.groupby(body, lambda each: writes(each) and not isinstance(each, For | If)):
+        if is_loose:
+            result.append(If(expr.equal(expr.team("part"), expr.team("parts") - 1), list(run)))
+            continue
+        for each in run:
+            if isinstance(each, For) and writes(each):
+                each = evolve(each, shares=depth_of(each))
+            result.append(If(each.test, shared(each.body, outputs)) if isinstance(each, If) else each)
+    return result
