@@ -57,7 +57,7 @@ class _Numbering(Rewriter):
         return self.parameters[tensor]
 
     def _load(self, old: Expr, mask: Expr, position: list[Expr]) -> Expr:
-        return self.parameter(old.data).at(position, mask)
+        return self.parameter(old.data).flat(position[0] if position else 0, mask)
 
     def __call__(self, old: Expr) -> Expr:
         if old.op in ("index", "local") and old not in self._done:
