@@ -28,6 +28,8 @@ Terms: TypeAlias = "dict[tuple[Expr, ...], int]"
 
 # No tensor that fits in memory has more elements.
 MOST_ELEMENTS = 1 << 44
+# The dot product of the four bytes or the two halves of two int32, added to a third. In a `dot`, that third is 0.
+WORD_PRODUCTS = ("dot4", "dot2")
 _NO_LEAVES: frozenset[Any] = frozenset()
 
 

@@ -34,6 +34,11 @@ class Target:
     def vector_registers(self) -> int:
         return 32 if self.has("avx512f") or self.has("neon") else 16
 
+    @cached_property
+    def has_vnni(self) -> bool:
+        """Whether it multiplies bytes and adds them up in 32 bits, in its widest vectors."""
+        return self.has("avx512vnni" if self.has("avx512f") else "avxvnni")
+
     @property
     def piece(self) -> int:
         return self.vector_bytes // 4

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from flowgraph.ops.registry import lookup, upgrade
 WHOLE = slice(None)
 # No numpy array has more axes.
 _HIGHEST_RANK = 64
+# For each `round_mode`: the least mantissa, of those in [0.5, 1), that goes to the next power of two.
+ROUNDS_UP_FROM = {"up": math.nextafter(0.5, 1), "nearest": 0.75, "down": 1.0}
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -54,6 +57,20 @@ def choice(what: str, given: Any, table: dict[Any, Any]) -> Any:
     if given not in table:
         raise ValueError(f"{what} is {given!r}, but must be one of {', '.join(map(repr, table))}")
     return table[given]
+
+
+@cache
+def limits(dtype: DType) -> Any:
+    """The `min`, `max` and `bits` of an integer or float type, of low precision or not."""
+    import ml_dtypes  # It is slow to import.
+
+    describe: Any = ml_dtypes.iinfo if kind_of(dtype) == "int" else ml_dtypes.finfo
+    return describe(dtype)
+
+
+def width_of(dtype: DType) -> int:
+    """In bits. A number of fewer than eight still takes a byte of an array."""
+    return int(limits(dtype).bits) if kind_of(dtype) in ("int", "float") else 8 * dtype.itemsize
 
 
 def is_narrow(dtype: DType) -> bool:

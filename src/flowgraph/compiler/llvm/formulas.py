@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 
 from flowgraph.compiler.llvm.emit import Register, Routine, bits_of, register_type
+from flowgraph.compiler.llvm.words import dot2, dot4
 from flowgraph.ir.dtypes import DType
 
 Formula = Callable[..., Register]
@@ -97,6 +98,8 @@ _SIGNED: dict[str, Formula] = _BITS | {
     "div": lambda a, b: b.equals(-1).where(0 - a, a.instruction("sdiv", _nonzero(b, True))),
     "rem": lambda a, b: a.instruction("srem", _nonzero(b, True)),
     "shr": partial(_shifted, "ashr"),
+    "dot4": dot4,
+    "dot2": dot2,
 }
 _REAL: dict[str, Formula] = _ANY | {
     "fdiv": operator.truediv,

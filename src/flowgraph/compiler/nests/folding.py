@@ -17,6 +17,8 @@ def is_ordered(reduction: Expr) -> bool:
 def combined(kind: str, total: Expr, term: Expr) -> Expr:
     if kind == "dot" and term.op == "mul" and term.dtype.kind == "f":
         return expr.apply("fma", *term.args, total)
+    if kind == "dot" and term.op in expr.WORD_PRODUCTS:
+        return expr.apply(term.op, *term.args[:2], total)
     if total.dtype == BOOL:
         return total & term if kind in ("min", "mul") else total | term
     return expr.apply("add" if kind == "dot" else kind, total, term)

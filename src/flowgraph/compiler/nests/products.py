@@ -25,6 +25,7 @@ from flowgraph.ir.arrays import Array
 # With fewer rows, copying a panel takes longer than it saves: if it must be gathered, and if it is only spread out.
 _FEWEST_ROWS_TO_GATHER, _FEWEST_ROWS_TO_COPY = 4, 48
 _CACHE_LINE = 64
+_PRODUCTS = ("mul", *expr.WORD_PRODUCTS)
 
 
 @frozen
@@ -48,7 +49,7 @@ def tiled(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr]) -> 
     """Writes the loops of a store, if it is a product that gains from tiles."""
     *others, column = counters
     chain = [each for each in parts_of(parts) if each.op == "reduce"]
-    if len(outermost_reductions(parts)) > 1 or chain[-1].data != "dot" or chain[-1].args[0].op != "mul":
+    if len(outermost_reductions(parts)) > 1 or chain[-1].data != "dot" or chain[-1].args[0].op not in _PRODUCTS:
         return False
     depths = [counter for each in chain for counter in each.args[1:]]
     moving = [each for each in chain[-1].args[0].args if column in each.leaves]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 from flowgraph.compiler.expr import Expr, Size, Tensor, equal, index
@@ -11,16 +12,20 @@ from flowgraph.compiler.rules.casts import FLOAT64, cast
 from flowgraph.compiler.rules.reductions import PRODUCT_BLOCK, in_blocks
 from flowgraph.compiler.rules.table import rule
 
+Multiply = Callable[[Expr, Expr], Expr]
 
-def dot(length: Size, left: Callable[[Expr], Expr], right: Callable[[Expr], Expr]) -> Expr:
+
+def dot(
+    length: Size, left: Callable[[Expr], Expr], right: Callable[[Expr], Expr], multiply: Multiply = operator.mul
+) -> Expr:
     """The sum of `left(k) * right(k)`, which is accurate however long it is."""
     if (dtype := left(index(length)).dtype).kind != "f":
-        return reduce("dot", [length], lambda k: left(k) * right(k))
+        return reduce("dot", [length], lambda k: multiply(left(k), right(k)))
     return in_blocks(length, "dot", lambda k: left(k) * right(k), PRODUCT_BLOCK).astype(dtype)
 
 
 @rule("MatMul")
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor, multiply: Multiply = operator.mul) -> Tensor:
     check(a.ndim > 0 and b.ndim > 0)
     depth, others = a.shape[-1], b.shape[max(b.ndim - 2, 0)]
     check(equal(depth, others))
@@ -30,7 +35,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         row, column = at[len(batch) :][: len(rows)], at[len(batch) + len(rows) :]
         left, right = (stretched(at[: len(batch)], each.shape[:-2], batch) for each in (a, b))
         length = others if isinstance(others, int) else depth
-        return dot(length, lambda k: a[[*left, *row, k]], lambda k: b[[*right, k, *column]])
+        return dot(length, lambda k: a[[*left, *row, k]], lambda k: b[[*right, k, *column]], multiply)
 
     return compute([*batch, *rows, *columns], element)
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -14,20 +13,11 @@ from flowgraph.ir.dtypes import STRING, DType, from_code, kind_of, name_of
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Kernel, Trait
 from flowgraph.ir.types import UNKNOWN, TensorType, Type
-from flowgraph.ops.common import choice, truncated
+from flowgraph.ops.common import ROUNDS_UP_FROM, choice, limits, truncated, width_of
 from flowgraph.ops.registry import kernel, prepared
 
 _NUMPYS_OWN = frozenset(map(np.dtype, "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]))
 _POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
-# The least mantissa, of those in [0.5, 1), that goes to the next power of two.
-_ROUNDS_UP_FROM = {"up": math.nextafter(0.5, 1), "nearest": 0.75, "down": 1.0}
-
-
-@cache
-def limits(dtype: DType) -> Any:
-    """The `min`, `max` and `bits` of an integer or float type, of low precision or not."""
-    describe: Any = ml_dtypes.iinfo if kind_of(dtype) == "int" else ml_dtypes.finfo
-    return describe(dtype)
 
 
 def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Any:
@@ -79,7 +69,7 @@ def _power_of_two(x: Array, saturate: int, round_mode: str) -> Any:
     least, most = 2.0**-127, 2.0**127
     size = np.clip(abs(x), least, most) if saturate else abs(x)
     mantissa, exponent = np.frexp(size)
-    codes = exponent + 126 + (mantissa >= choice("round_mode", round_mode, _ROUNDS_UP_FROM))
+    codes = exponent + 126 + (mantissa >= choice("round_mode", round_mode, ROUNDS_UP_FROM))
     return np.where((size >= least) & (size <= most), codes, 255).astype(np.uint8).view(_POWERS_OF_TWO)
 
 
@@ -103,14 +93,10 @@ def cast_like(x: Array, like: Array, *, saturate: int, round_mode: str) -> Any:
     return convert(x, like.dtype, saturate, round_mode)
 
 
-def _bits(dtype: DType) -> int:
-    return int(limits(dtype).bits) if kind_of(dtype) in ("int", "float") else 8 * dtype.itemsize
-
-
 @kernel("BitCast", infer=_type_by_attribute)
 def bit_cast(x: Array, *, to: int) -> Array:
     dtype = from_code(to)
-    if dtype == STRING or _bits(dtype) != _bits(x.dtype):
+    if dtype == STRING or width_of(dtype) != width_of(x.dtype):
         raise ValueError(f"{name_of(x.dtype)} and {name_of(dtype)} do not have the same number of bits")
     if kind_of(dtype) == "bool":
         return x.view(np.uint8).astype(dtype)  # A bool whose byte is above 1 would upset the ops that read it.

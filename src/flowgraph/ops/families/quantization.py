@@ -8,8 +8,8 @@ import numpy as np
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import DType, from_code, kind_of, name_of
-from flowgraph.ops.common import axis_of, widened
-from flowgraph.ops.families.casts import convert, limits
+from flowgraph.ops.common import axis_of, limits, widened
+from flowgraph.ops.families.casts import convert
 from flowgraph.ops.families.linear import matmul
 from flowgraph.ops.registry import kernel
 
@@ -38,6 +38,19 @@ def quantized(steps: Array, zero_point: Array | None, dtype: DType, saturate: in
     return convert(steps if zero_point is None else steps - (0 - zero_point.astype(np.float32)), dtype, saturate)
 
 
+def quantized_dtype(output_dtype: int, zero_point: DType | None) -> DType:
+    dtype = from_code(output_dtype) if output_dtype else _UINT8 if zero_point is None else zero_point
+    if zero_point is not None and zero_point != dtype:
+        raise ValueError(f"output_dtype is {name_of(dtype)}, but the zero point is {name_of(zero_point)}")
+    return dtype
+
+
+def quotient_dtype(precision: int, scale: DType) -> DType:
+    """Neither integers nor bare powers of two can hold a quotient."""
+    dtype = from_code(precision) if precision else scale
+    return dtype if kind_of(dtype) == "float" and dtype.itemsize > 1 else np.dtype(np.float64)
+
+
 @kernel("QuantizeLinear")
 def quantize_linear(
     x: Array,
@@ -50,14 +63,10 @@ def quantize_linear(
     precision: int,
     saturate: int,
 ) -> Any:
-    dtype = from_code(output_dtype) if output_dtype else _UINT8 if zero_point is None else zero_point.dtype
+    dtype = quantized_dtype(output_dtype, None if zero_point is None else zero_point.dtype)
     if zero_point is not None:
-        if zero_point.dtype != dtype:
-            raise ValueError(f"output_dtype is {name_of(dtype)}, but the zero point is {name_of(zero_point.dtype)}")
         zero_point = _spread(zero_point, x.shape, axis, block_size)
-    working = from_code(precision) if precision else scale.dtype
-    if kind_of(working) != "float" or working.itemsize == 1:
-        working = np.dtype(np.float64)  # Neither integers nor bare powers of two can hold a quotient.
+    working = quotient_dtype(precision, scale.dtype)
     steps = convert(x, working) / convert(_spread(scale, x.shape, axis, block_size), working)
     return quantized(widened(steps), zero_point, dtype, saturate)
 
