@@ -161,6 +161,13 @@ rule("ArgMax")(partial(_position, "max"))
 rule("ArgMin")(partial(_position, "min"))
 
 
+@rule("Hardmax")
+def _hardmax(x: Tensor, *, axis: int) -> Tensor:
+    axis = axis_of(axis, x.ndim)
+    found = position_of_extreme("max", x, axis)
+    return compute(x.shape, lambda *at: equal(at[axis], found[replaced(at, axis, 0)]).astype(x.dtype))
+
+
 @rule("Softmax", keeps_dtypes=True)
 def softmax(x: Tensor, *, axis: int) -> Tensor:
     wide, axes = widened(x), [axis_of(axis, x.ndim)]

@@ -120,17 +120,19 @@ def attention(
     return *results, like(choice("qk_matmul_output_mode", attributes["qk_matmul_output_mode"], stages), q)
 
 
+def check_update_rule(name: str, has_decay: bool, has_beta: bool) -> None:
+    rules = {"linear": (False, False), "gated": (True, False), "delta": (False, True), "gated_delta": (True, True)}
+    if choice("update_rule", name, rules) != (has_decay, has_beta):
+        raise ValueError(f"the rule {name!r} takes decay only if it is gated, and beta only if it is a delta rule")
+
+
 @kernel("LinearAttention")
 def linear_attention(
     query: Array, key: Array, value: Array, past: Array | None = None, decay: Array | None = None,
     beta: Array | None = None, *, q_num_heads: int, kv_num_heads: int, v_num_heads: int, scale: float,
     update_rule: str, chunk_size: int, outputs: int,
 ) -> tuple[Array, ...]:  # fmt: skip
-    rules = {"linear": (False, False), "gated": (True, False), "delta": (False, True), "gated_delta": (True, True)}
-    if choice("update_rule", update_rule, rules) != (decay is not None, beta is not None):
-        raise ValueError(
-            f"the rule {update_rule!r} takes decay only if it is gated, and beta only if it is a delta rule"
-        )
+    check_update_rule(update_rule, decay is not None, beta is not None)
     heads = v_num_heads or kv_num_heads
     q, k, v = (
         _split_heads(each.astype(np.float32), count)

@@ -100,32 +100,44 @@ class _CellKind(NamedTuple):
     build: Callable[[_Pass, dict[str, Any]], tuple[Array, Step]]
 
 
-_CELLS = {
+CELLS = {
     "RNN": _CellKind(1, 1, ("Tanh",), _rnn),
     "GRU": _CellKind(3, 1, ("Sigmoid", "Tanh"), _gru),
     "LSTM": _CellKind(4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm),
 }
 
 
-def _activations(cell: _CellKind, attributes: dict[str, Any], passes: int) -> list[list[Activation]]:
-    """The functions of each direction. Alphas and betas go, in order, to the functions that take one."""
-    each, clip = len(cell.activations), attributes.get("clip")
-    names = attributes.get("activations") or cell.activations * passes
+class Gating(NamedTuple):
+    """An activation as the attributes state it."""
+
+    name: str
+    parameters: dict[str, float]
+    clip: float | None
+
+
+def passes_of(kind: str, attributes: dict[str, Any]) -> list[tuple[bool, list[Gating]]]:
+    """For each direction, whether it runs backwards, and its activations.
+
+    Alphas and betas go, in order, to the functions that take one.
+    """
+    usual, directions = CELLS[kind].activations, choice("direction", attributes["direction"], _DIRECTIONS)
+    each, passes = len(usual), len(directions)
+    names = attributes.get("activations") or usual * passes
     if len(names) < each * passes:
         raise ValueError(f"it has {len(names)} activations, but needs {each} for each of its {passes} directions")
     supplies = {name: iter(attributes.get(f"activation_{name}", ())) for name in ("alpha", "beta")}
-    functions = []
+    found = []
     for position, name in enumerate(names):
-        function, defaults = choice("an activation", name.lower(), _ACTIVATIONS)
-        if defaults:
-            function = partial(function, **{key: next(supplies[key], value) for key, value in defaults.items()})
+        _, defaults = choice("an activation", name.lower(), _ACTIVATIONS)
+        parameters = {key: next(supplies[key], value) for key, value in defaults.items()}
         # The third function of an LSTM reads the cell state, which is not clipped.
-        functions.append(function if clip is None or position % each == 2 else partial(_clipped, function, clip))
-    return [functions[k * each : (k + 1) * each] for k in range(passes)]
+        found.append(Gating(name.lower(), parameters, None if position % each == 2 else attributes.get("clip")))
+    return [(backwards, found[k * each : (k + 1) * each]) for k, backwards in enumerate(directions)]
 
 
-def _clipped(function: Activation, bound: float, x: Array) -> Array:
-    return function(np.clip(x, -bound, bound))
+def _function(gating: Gating) -> Activation:
+    function, bound = partial(_ACTIVATIONS[gating.name][0], **gating.parameters), gating.clip
+    return function if bound is None else lambda x: function(np.clip(x, -bound, bound))
 
 
 def _sweep(step: Step, gates: Array, states: Iterable[Array], lengths: Array, backwards: bool, y: Array) -> list[Array]:
@@ -149,10 +161,9 @@ def _given(name: str, array: Array | None, *shape: int) -> Array | None:
 
 
 def _prepare(node: Node) -> Kernel:
-    cell, attributes, batch_first = _CELLS[node.kind], node.attributes, node.attributes["layout"]
-    directions = choice("direction", attributes["direction"], _DIRECTIONS)
+    cell, attributes, batch_first = CELLS[node.kind], node.attributes, node.attributes["layout"]
+    directions = [(backwards, list(map(_function, each))) for backwards, each in passes_of(node.kind, attributes)]
     passes = len(directions)
-    activations = _activations(cell, attributes, passes)
 
     def run(x: Array, w: Array, r: Array, *optional: Array | None) -> tuple[Array, ...]:
         b, lengths, initial_h, initial_c, p = (*optional, *[None] * 5)[:5]
@@ -175,8 +186,8 @@ def _prepare(node: Node) -> Kernel:
             if initial is not None:
                 state[...] = _given(name, initial, *state.shape)
         y = np.zeros((steps, passes, batch, size), dtype)
-        for k, backwards in enumerate(directions):
-            weights = _Pass(widened(r[k]).T, b[k, :width], b[k, width:], None if p is None else p[k], activations[k])
+        for k, (backwards, activations) in enumerate(directions):
+            weights = _Pass(widened(r[k]).T, b[k, :width], b[k, width:], None if p is None else p[k], activations)
             bias, step = cell.build(weights, attributes)
             gates = inputs.reshape(steps * batch, features) @ widened(w[k]).T
             gates += bias
@@ -196,5 +207,5 @@ def _types(node: Node) -> list[Type]:
     return [tensor(x.dtype, shape) for shape in (y, state, state)]
 
 
-for _name in _CELLS:
+for _name in CELLS:
     prepared(_name, infer=_types)(_prepare)
