@@ -21,6 +21,7 @@ from flowgraph.compiler.forms import (
     walk,
 )
 from flowgraph.compiler.nests import unrolling
+from flowgraph.compiler.nests.blocking import join_rows
 from flowgraph.compiler.nests.kernels import KernelSet
 from flowgraph.compiler.nests.tiling import tile
 from flowgraph.compiler.rewriting import flattening
@@ -33,6 +34,7 @@ _SMALL_SIZES = ((256, 1500), (64, 6000), (16, 20_000))
 def schedule(program: TensorProgram, target: Target) -> None:
     for loop in [step for step in walk(program.block) if isinstance(step, TensorLoop)]:
         tile(loop, program.small, target)
+    join_rows(program)
     _flatten(program.block)
     nests = [step for step in walk(program.block) if isinstance(step, Nest)]
     sizes = (small for small, most in _SMALL_SIZES if unrolling.total_work(nests, small, target) <= most)

@@ -8,7 +8,7 @@ from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Tensor
 from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While, expressions_of
 from flowgraph.compiler.llvm.formulas import C_FUNCTIONS
-from flowgraph.compiler.rewriting import parts_of
+from flowgraph.compiler.rewriting import parts_of, substitution
 
 # For each element, in the worst case. Any other operation counts as one.
 _COSTS = dict.fromkeys(C_FUNCTIONS, 200) | {"fmod": 20_000, "ipow": 200, "div": 20, "rem": 20}
@@ -25,8 +25,11 @@ def _cost_of(values: Sequence[Expr]) -> Expr:
 
 
 def _trips(counters: Sequence[Expr]) -> Expr:
-    """An extent that is not known before the call counts as a few."""
-    extents = [each.args[0] for each in counters]
+    """All blocks count as the first, and an extent that is not known before the call as a few."""
+    firsts = substitution(
+        {leaf: 0 for each in counters for leaf in each.args[0].leaves if getattr(leaf, "op", "") == "index"}
+    )
+    extents = [firsts(each.args[0]) for each in counters]
     known = [all(isinstance(leaf, Tensor) and leaf.is_size for leaf in each.leaves) for each in extents]
     return expr.wrap(expr.product(each if is_known else min(each.high, 4096) for each, is_known in zip(extents, known)))
 
