@@ -185,7 +185,7 @@ def _linear_attention(
         y = with_part(y, compute([batch, heads, share, width], read), lambda n, *at: [n, time, *at])
         return [y, state, with_part(history, state, lambda n, *at: [n, time, *at])]
 
-    first = filled(shape, expr.zero(FLOAT32)) if past is None else cast(past, FLOAT32)
+    first = filled(shape, expr.zero(FLOAT32)) if past is None else reshaped(cast(past, FLOAT32), shape)
     y, history = unset(FLOAT32, [batch, steps, heads, share, width]), unset(FLOAT32, [batch, steps, *shape[1:]])
     y, *states = repeated(steps, [y, first, history], step)
     y = cast(reshaped(y, [batch, steps, heads * share * width]), query.dtype)
