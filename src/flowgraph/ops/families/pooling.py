@@ -65,12 +65,9 @@ def max_pool(x: Array, *, storage_order: int, outputs: int, **window: Any) -> tu
 @kernel("AveragePool", infer=_pooled_types)
 def average_pool(x: Array, *, count_include_pad: int, **window: Any) -> Array:
     slides = sliding.slides_over(x.shape[2:], window["kernel_shape"], window)
-    counts, is_dense = [], all(slide.dilation == 1 for slide in slides)
-    for slide, size in zip(slides, x.shape[2:]):
-        # What `ceil_mode` reads beyond the padding is padding to ONNX's conformance tests, but not to PyTorch, whose
-        # exports must keep their results. PyTorch has no dilated averages, so ONNX decides for those.
-        padded_end = size + slide.after if is_dense else slide.reach
-        start, end = (-slide.before, padded_end) if count_include_pad else (0, size)
+    counts = []
+    for axis, slide in enumerate(slides):
+        start, end = sliding.averaged_span(slides, axis, x.shape[2 + axis], counts_padding=count_include_pad)
         positions = slide.positions()
         counts.append(((start <= positions) & (positions < end)).sum(1))
     sums = _pool(np.add, widened(x), slides, 0)

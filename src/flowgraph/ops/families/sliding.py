@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,21 @@ from flowgraph.ir.arrays import Array
 from flowgraph.ir.types import Shape
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def _require(condition: bool, message: str, *sizes: int) -> None:
+    if not condition:
+        raise ValueError(message.format(*sizes))
+
+
+class Arithmetic(NamedTuple):
+    """What the geometry does with sizes, beside operators. The compiler brings its own, since its sizes are symbols."""
+
+    maximum: Callable[[Any, Any], Any] = max
+    require: Callable[..., None] = _require
+
+
+_NUMBERS = Arithmetic()
 
 
 class Slide(NamedTuple):
@@ -68,30 +83,39 @@ def _sharing(slide: Slide, padding: int, auto_pad: str) -> Slide:
     return slide._replace(before=before, after=padding - before)
 
 
-def _fit(slide: Slide, size: int, attributes: Mapping[str, Any]) -> Slide:
+def _fit(slide: Slide, size: int, attributes: Mapping[str, Any], how: Arithmetic = _NUMBERS) -> Slide:
+    def covering(length: int) -> int:
+        return (length + slide.stride - 1) // slide.stride
+
     if (auto_pad := attributes.get("auto_pad", "")).startswith("SAME"):
-        slide = slide._replace(stops=-(-size // slide.stride))
-        return _sharing(slide, max(slide.reach - size, 0), auto_pad)
+        slide = slide._replace(stops=covering(size))
+        return _sharing(slide, how.maximum(slide.reach - size, 0), auto_pad)
     room = size + slide.before + slide.after - slide.span
-    stops = room // slide.stride + 1
-    # Rounding up adds a position only if that starts before the padding at the end.
-    if attributes.get("ceil_mode"):
-        stops += room % slide.stride > 0
-        stops -= (stops - 1) * slide.stride >= size + slide.before
     # As in TensorFlow, a window that overshoots by less than two strides has no position, and a longer one is an error.
-    if stops < 1 and room <= -2 * slide.stride:
-        raise ValueError(f"a window of {slide.span} does not fit an axis of {size} with its padding")
-    return slide._replace(stops=max(stops, 0))
+    how.require(
+        room > -2 * slide.stride, "a window of {} does not fit an axis of {} with its padding", slide.span, size
+    )
+    stops = room // slide.stride + 1
+    if attributes.get("ceil_mode"):
+        # The last position counts only if it starts before the padding at the end.
+        last = covering(room)
+        stops = last + 1 - how.maximum(last + 1 - covering(size + slide.before), 0)
+        stops = how.maximum(stops, last)
+    return slide._replace(stops=how.maximum(stops, 0))
 
 
-def slides_over(sizes: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]) -> list[Slide]:
+def slides_over(
+    sizes: Sequence[Any], kernel: Sequence[int], attributes: Mapping[str, Any], how: Arithmetic = _NUMBERS
+) -> list[Slide]:
     """The slides of a convolution or pool over an image."""
     if len(sizes) != len(kernel):
         raise ValueError(f"the image has {len(sizes)} spatial axes, but the kernel has {len(kernel)}")
-    return [_fit(slide, size, attributes) for slide, size in zip(_declared(kernel, attributes), sizes)]
+    return [_fit(slide, size, attributes, how) for slide, size in zip(_declared(kernel, attributes), sizes)]
 
 
-def slides_onto(stops: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]) -> list[Slide]:
+def slides_onto(
+    stops: Sequence[Any], kernel: Sequence[int], attributes: Mapping[str, Any], how: Arithmetic = _NUMBERS
+) -> list[Slide]:
     """The slides of a transposed convolution. Their padding is cut from the result, or added if it is negative."""
     rank, auto_pad = len(kernel), attributes.get("auto_pad", "")
     if len(stops) != rank:
@@ -104,17 +128,25 @@ def slides_onto(stops: Sequence[int], kernel: Sequence[int], attributes: Mapping
     for axis, (slide, extra) in enumerate(zip(_declared(kernel, attributes), extras)):
         slide = slide._replace(stops=stops[axis])
         if wanted or auto_pad.startswith("SAME"):
-            excess = slide.reach + extra - (wanted[axis] if wanted else slide.stops * slide.stride)
-            slide = _sharing(slide, max(excess, 0), auto_pad)
-            extra -= min(excess, 0)
+            size = wanted[axis] if wanted else slide.stops * slide.stride
+            slide = _sharing(slide, how.maximum(slide.reach + extra - size, 0), auto_pad)
+            extra = size + slide.before + slide.after - slide.reach
         slides.append(slide._replace(after=slide.after - extra))
-    if min(image_sizes(slides)) < 0:
-        raise ValueError("the padding is larger than the result")
+    for size in image_sizes(slides):
+        how.require(size >= 0, "the padding is larger than the result")
     return slides
 
 
 def image_sizes(slides: Sequence[Slide]) -> tuple[int, ...]:
     return tuple(slide.reach - slide.before - slide.after for slide in slides)
+
+
+def averaged_span(slides: Sequence[Slide], axis: int, size: Any, *, counts_padding: int) -> tuple[Any, Any]:
+    """Where the positions that an average counts start and end on one axis."""
+    # What `ceil_mode` reads beyond the padding is padding to ONNX's conformance tests, but not to PyTorch, whose
+    # exports must keep their results. PyTorch has no dilated averages, so ONNX decides for those.
+    slide, is_dense = slides[axis], all(each.dilation == 1 for each in slides)
+    return (-slide.before, size + slide.after if is_dense else slide.reach) if counts_padding else (0, size)
 
 
 def static_stops(sizes: Shape, kernel: Shape, attributes: Mapping[str, Any]) -> Shape:
