@@ -6,6 +6,8 @@ table, and `constants` is a list of pointers. A context serves one run at a time
 
 from __future__ import annotations
 
+import sys
+
 from flowgraph.compiler.llvm import team
 from flowgraph.compiler.llvm.emit import Pointer, Register, Routine
 from flowgraph.compiler.target import ALIGNMENT, Target
@@ -39,6 +41,7 @@ FULL_TANK = 1 << 24
 # A larger block goes straight back to the system, and a context that holds more gives all of it back after the run.
 _LARGEST_KEPT, _MOST_KEPT = 1 << 25, 1 << 27
 _MOST_BYTES = 1 << 47
+_PAGE, _HUGE_PAGE, _MADV_HUGEPAGE = 1 << 12, 1 << 21, 14
 
 
 def _null(f: Routine) -> Register:
@@ -54,7 +57,7 @@ def disown(f: Routine, context: Pointer, block: Pointer) -> None:
     context[_HELD] -= block[_BYTES]
 
 
-def _allocate() -> dict[str, str]:
+def _allocate(has_huge_pages: bool) -> dict[str, str]:
     f = Routine("allocate", "noinline")
     context, wanted, site = f.pointer("i64"), f.parameter("i64"), f.parameter("i64")
     power = 64 - f.call("llvm.ctlz.i64", "i64", wanted.intrinsic("umax", ALIGNMENT) - 1, f.number(False, "i1"))
@@ -69,6 +72,10 @@ def _allocate() -> dict[str, str]:
     with f.rarely(raw.equals(0)):
         f.call(context[HOST], "i1", context, site, _null(f), 0, _null(f), 0, 0)
         f.leave(_null(f))
+    # As numpy does. Otherwise touching fresh memory takes longer than most work on it.
+    with f.when((size >= 2 * _HUGE_PAGE) & has_huge_pages):
+        page = (raw + _PAGE - 1) & -_PAGE
+        f.call("madvise", "i32", page.pointer("i8"), size - _PAGE, f.number(_MADV_HUGEPAGE, "i32"))
     start = (raw + ALIGNMENT - 1) & -ALIGNMENT
     block, following = start.pointer("i64"), context[_BLOCKS]
     header = {
@@ -137,4 +144,4 @@ def end_run(f: Routine, context: Pointer, has_failed: Register) -> None:
 
 
 def definitions(target: Target) -> dict[str, str]:
-    return _allocate() | _release() | _reallocate() | team.definitions(target.has("sse2"))
+    return _allocate(sys.platform == "linux") | _release() | _reallocate() | team.definitions(target.has("sse2"))

@@ -102,7 +102,7 @@ class _Chain:
         if len(self.steps) == 1 or not kinds or largest <= _SMALL:
             return self.steps
         rows = next(iter(self.splits))
-        *outer, length = _finest(self.splits[rows]) or ()
+        *outer, length = _finest(self.splits[rows]) or []
         widest = expr.wrap(1)
         for each in self.makers:
             widest = expr.maximum(widest, self.width(each, rows))

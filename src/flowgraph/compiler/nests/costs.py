@@ -26,9 +26,7 @@ def _cost_of(values: Sequence[Expr]) -> Expr:
 
 def _trips(counters: Sequence[Expr]) -> Expr:
     """All blocks count as the first, and an extent that is not known before the call as a few."""
-    firsts = substitution(
-        {leaf: 0 for each in counters for leaf in each.args[0].leaves if getattr(leaf, "op", "") == "index"}
-    )
+    firsts = substitution({each: 0 for each in parts_of(c.args[0] for c in counters) if each.op == "index"})
     extents = [firsts(each.args[0]) for each in counters]
     known = [all(isinstance(leaf, Tensor) and leaf.is_size for leaf in each.leaves) for each in extents]
     return expr.wrap(expr.product(each if is_known else min(each.high, 4096) for each, is_known in zip(extents, known)))

@@ -8,7 +8,7 @@ buffer for whatever follows it.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from attrs import frozen
@@ -16,6 +16,7 @@ from attrs import frozen
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, extent_of, minimum
 from flowgraph.compiler.forms import Prefetch, Statement
+from flowgraph.compiler.nests.elementwise import elementwise
 from flowgraph.compiler.nests.vectors import Builder, lanes_from
 from flowgraph.compiler.rewriting import Rewriter, masking, outermost_reductions, parts_of, substitution
 from flowgraph.compiler.strides import stride
@@ -25,6 +26,9 @@ from flowgraph.ir.arrays import Array
 # With fewer rows, copying a panel takes longer than it saves: if it must be gathered, and if it is only spread out.
 _FEWEST_ROWS_TO_GATHER, _FEWEST_ROWS_TO_COPY = 4, 48
 _CACHE_LINE = 64
+# So much stays in the second cache beside all else.
+_NEAR_BYTES = 1 << 18
+_TILES_IN_A_BAND = 64
 _PRODUCTS = ("mul", *expr.WORD_PRODUCTS)
 
 
@@ -93,6 +97,9 @@ class _Product:
         self.vectors, self.rows = self._tile()
         self.width = self.vectors * self.lanes
         self.panels = expr.plain((column.args[0] + self.width - 1) // self.width)
+        self.tile = Tensor("tile", total.dtype, [self.rows * self.width])
+        size = expr.product([*self.depth_shape, self.panels, self.width, factor.dtype.itemsize])
+        self._is_near = expr.wrap(size).high <= _NEAR_BYTES
         self.panel: Tensor | None = None
         self.packed: tuple[Tensor, list[Expr]] | None = None
 
@@ -140,31 +147,51 @@ class _Product:
         return True
 
     def write(self, parts: Sequence[Expr]) -> None:
-        builder, width = self.builder, self.width
-        tile = Tensor("tile", self.total.dtype, [self.rows * width])
-        builder.buffers.append(tile)
-        all_rows = expr.wrap(1 if self.row is None else extent_of(self.row))
+        builder, all_rows = self.builder, expr.wrap(1 if self.row is None else extent_of(self.row))
+        builder.buffers.append(self.tile)
         with builder.over(self.batch):
-            for panel in builder.loop(self.panels):
-                columns = _part(self.column.args[0], width, panel)
-                factors = self._factors(panel, columns)
-                for block in builder.loop((all_rows + self.rows - 1) // self.rows):
-                    rows = _part(all_rows, self.rows, block)
-                    sizes = (
-                        range(self.rows, 0, -1)
-                        if all_rows.op != "const"
-                        else {self.rows, all_rows.low % self.rows} - {0}
-                    )
-                    for count in sorted(sizes, reverse=True):
-                        for _ in builder.when(expr.equal(rows, count)):
-                            self._accumulate(tile, block * self.rows, count, factors, self._prefetch(panel, block))
-                    for row in builder.loop(rows):
-                        own = {} if self.row is None else {self.row: block * self.rows + row}
-                        for lanes in builder.vectors(columns, self.lanes):
-                            total = tile.flat(row * width + lanes.positions)
-                            change = Rewriter({self.total: total, self.column: panel * width + lanes.positions} | own)
-                            place, value = map(masking(lanes.mask, vectors_only=True), map(change, parts))
-                            builder.store(place, value)
+            for top, height in self._bands(all_rows):
+                for left, columns in builder.blocks(extent_of(self.column), self.width):
+                    factors = self._factors(left, columns)
+                    for start, rows in builder.blocks(height, self.rows):
+                        self._fetch_ahead(parts, top + start, rows, left)
+                        sizes = (
+                            {self.rows, all_rows.low % self.rows} if all_rows.op == "const" else range(self.rows + 1)
+                        )
+                        for count in sorted(filter(None, sizes), reverse=True):
+                            for _ in builder.when(expr.equal(rows, count)):
+                                self._accumulate(
+                                    top + start, count, factors, self._next_panel(left, start // self.rows)
+                                )
+                        self._finish(parts, top + start, rows, left, columns)
+
+    def _bands(self, all_rows: Expr) -> Iterable[tuple[Size, Size]]:
+        """The rows that go through all panels before the next do. Fewer are kinder to the result, more to the panels."""
+        height = self.rows * (1 if self._is_near else _TILES_IN_A_BAND)
+        is_whole = self.panel is not None or self.panels == 1 or all_rows.high <= 2 * height
+        return [(0, all_rows)] if is_whole else self.builder.blocks(all_rows, height)
+
+    def _at(self, row: Size, column: Size) -> dict[Expr, Size]:
+        return {self.column: column} if self.row is None else {self.column: column, self.row: row}
+
+    def _fetch_ahead(self, parts: Sequence[Expr], top: Size, rows: Size, left: Size) -> None:
+        """The lines that a tile ends in lie too far apart for the CPU to foresee."""
+        loads = [each for each in parts_of(parts, lambda part: part.op != "reduce") if each.op == "flat"]
+        far = [
+            e for e in loads if self.row in e.leaves and stride(e.args[1], self.column) == 1 and expr.holds(e.args[0])
+        ]
+        is_large = self.row is not None and (self.row.args[0] * self.column.args[0]).high > _NEAR_BYTES // 4
+        for row in self.builder.loop(rows) if far and is_large and self.depths[-1].high >= 16 else ():
+            for each in far:
+                starts = range(0, self.width, _CACHE_LINE // each.dtype.itemsize)
+                self.builder.body += [Prefetch(substitution(self._at(top + row, left + at))(each)) for at in starts]
+
+    def _finish(self, parts: Sequence[Expr], top: Size, rows: Size, left: Size, columns: Size) -> None:
+        for row in self.builder.loop(rows):
+            for lanes in self.builder.vectors(columns, self.lanes):
+                total = self.tile.flat(row * self.width + lanes.positions)
+                change = Rewriter({self.total: total, **self._at(top + row, left + lanes.positions)})
+                self.builder.put(list(map(masking(lanes.mask, vectors_only=True), map(change, parts))))
 
     def _panel_start(self, panel: Size) -> Size:
         assert self.packed is not None
@@ -172,46 +199,33 @@ class _Product:
         number = expr.offset_of([*batch, panel], [*map(extent_of, batch), self.panels])
         return number * expr.product(self.depth_shape) * self.width
 
-    def _factors(self, panel: Expr, columns: Size) -> list[Expr]:
+    def _factors(self, left: Expr, columns: Size) -> list[Expr]:
         """The vectors of a panel at the present depth."""
-        starts = range(0, self.width, self.lanes)
-        offsets = [
-            expr.offset_of(self.depths, self.depth_shape) * self.width + lanes_from(at, self.lanes).positions
-            for at in starts
-        ]
+        starts, line = range(0, self.width, self.lanes), expr.offset_of(self.depths, self.depth_shape) * self.width
         if self.packed is not None:
-            return [self.packed[0].flat(self._panel_start(panel) + each) for each in offsets]
-        spans = [lanes_from(panel * self.width + at, self.lanes, columns - at) for at in starts]
-        given = [each.of(self.column, [self.factor])[0] for each in spans]
-        if self.panel is None:
-            return given
-        copies = [self.panel.flat(expr.team("worker") * self.panel.size + each) for each in offsets]
-        with self.builder.over(self.depths):
-            for place, value in zip(copies, given):
-                self.builder.store(place, value)
-        return copies
+            memory, start = self.packed[0], self._panel_start(left // self.width) + line
+        elif self.panel is not None:
+            memory, start, across = self.panel, expr.team("worker") * self.panel.size + line, expr.index(columns)
+            copy = [memory.flat(start + across), substitution({self.column: left + across})(self.factor)]
+            elementwise(self.builder, [*self.depths, across], copy)
+        else:
+            return [lanes_from(left + at, self.lanes, columns - at).of(self.column, [self.factor])[0] for at in starts]
+        return [memory.flat(lanes_from(start + at, self.lanes).positions) for at in starts]
 
-    def _prefetch(self, panel: Expr, block: Expr) -> list[Statement]:
+    def _next_panel(self, left: Expr, tile: Expr) -> list[Statement]:
         """While the first tiles of one panel are summed, the next comes in from memory, a line at a time."""
-        if self.packed is None or self.row is None or self.panels == 1:
+        if self.packed is None or self.row is None or self.panels == 1 or self._is_near:
             return []
-        line, depth = _CACHE_LINE // self.factor.dtype.itemsize, expr.product(self.depth_shape)
-        lines = max(self.width // line, 1)
-        ahead = (minimum(block, lines - 1) * depth + expr.offset_of(self.depths, self.depth_shape)) * min(
-            line, self.width
-        )
-        return [Prefetch(self.packed[0].flat(self._panel_start(panel + 1) + ahead))]
+        line = min(_CACHE_LINE // self.factor.dtype.itemsize, self.width)
+        lines = minimum(tile, self.width // line - 1) * expr.product(self.depth_shape)
+        ahead = (lines + expr.offset_of(self.depths, self.depth_shape)) * line
+        return [Prefetch(self.packed[0].flat(self._panel_start(left // self.width + 1) + ahead))]
 
-    def _accumulate(self, tile: Tensor, first: Size, rows: int, factors: list[Expr], extra: list[Statement]) -> None:
+    def _accumulate(self, top: Size, rows: int, factors: list[Expr], extra: list[Statement]) -> None:
         totals = [
-            Rewriter({self.factor: factor} | ({} if self.row is None else {self.row: first + row}))(self.total)
+            Rewriter({self.factor: factor} | ({} if self.row is None else {self.row: top + row}))(self.total)
             for row in range(rows)
             for factor in factors
         ]
         for at, total in enumerate(self.builder.resolved(totals, extra=extra)):
-            self.builder.store(tile.flat(lanes_from(at * self.lanes, self.lanes).positions), total)
-
-
-def _part(total: Expr, size: int, number: Expr) -> Size:
-    """The length of one of the blocks that cover an axis."""
-    return size if expr.plain(total % size) == 0 else expr.plain(minimum(total - number * size, size))
+            self.builder.store(self.tile.flat(lanes_from(at * self.lanes, self.lanes).positions), total)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from attrs import evolve
 
@@ -11,14 +11,11 @@ from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, extent_of
 from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While
 from flowgraph.compiler.nests import products
+from flowgraph.compiler.nests.elementwise import LIGHT, elementwise, weight
 from flowgraph.compiler.nests.folding import is_ordered
 from flowgraph.compiler.nests.vectors import Builder, lanes_from
 from flowgraph.compiler.rewriting import LOADS, Rewriter, outermost_reductions, parts_of, substitution
 from flowgraph.compiler.strides import are_one_axis, stride
-
-# An axis is cut where a condition on it changes, in up to so many places.
-_MOST_CUTS = 6
-_LIGHT = 12
 
 
 def scheduled(builder: Builder, body: Sequence[Statement]) -> None:
@@ -70,52 +67,14 @@ def _stores(builder: Builder, counters: list[Expr], parts: list[Expr]) -> None:
         counters, parts = _fewer_axes(counters, list(map(_merged, parts)))
         reductions = outermost_reductions(parts)
         if not counters:
-            _put(builder, builder.resolved(parts, along=True))
+            builder.put(builder.resolved(parts, along=True))
         elif not reductions:
-            _elementwise(builder, counters, parts)
+            elementwise(builder, counters, parts)
         elif not products.tiled(builder, counters, parts):
             with builder.over(counters[:-1]):
                 (_by_rows if _goes_along(builder, reductions, counters[-1]) else _by_columns)(
                     builder, counters[-1], parts
                 )
-
-
-def _put(builder: Builder, parts: Sequence[Expr]) -> None:
-    for place, value in zip(parts[::2], parts[1::2]):
-        builder.store(place, value)
-
-
-def _weight(values: Sequence[Expr]) -> int:
-    return sum(
-        8 if each.op in ("exp", "log", "tanh", "sigmoid", "erf") else not each.is_tame for each in parts_of(values)
-    )
-
-
-def _stretches(counter: Expr, parts: Sequence[Expr]) -> Iterator[tuple[Size, Size]]:
-    """The start and length of each stretch of an axis on which its conditions do not change."""
-    extent, cuts = extent_of(counter), set[int]()
-    for each in parts_of(parts) if isinstance(extent, int) else ():
-        if each.op in ("lt", "le") and each.leaves == {counter} and all(side.is_tame for side in each.args):
-            gap = each.args[1] - each.args[0] + (each.op == "le")
-            if (slope := stride(gap, counter)) in (1, -1):
-                start = substitution({counter: 0})(gap).low
-                cuts.add(start if slope == -1 else 1 - start)
-    if not isinstance(extent, int) or len(cuts) > _MOST_CUTS:
-        yield 0, extent
-        return
-    for start, end in itertools.pairwise(sorted({0, extent, *(at for at in cuts if 0 < at < extent)})):
-        yield start, end - start
-
-
-def _elementwise(builder: Builder, counters: list[Expr], parts: list[Expr]) -> None:
-    # Short chains need more in flight to hide the cost of the loop.
-    width = builder.width(parts, counters[-1]) * (2 if _weight(parts) < _LIGHT else 1)
-    with builder.over(counters[:-1]):
-        for start, length in _stretches(counters[-1], parts):
-            counter = expr.index(length)
-            own = list(map(substitution({counters[-1]: start + counter}), parts))
-            for lanes in builder.vectors(length, width):
-                _put(builder, lanes.of(counter, own))
 
 
 def _scattered_loads(bodies: Sequence[Expr], counter: Expr) -> int:
@@ -142,16 +101,16 @@ def _goes_along(builder: Builder, reductions: Sequence[Expr], column: Expr) -> b
 
 
 def _by_columns(builder: Builder, column: Expr, parts: list[Expr]) -> None:
-    width = builder.width(parts, column) * (4 if _weight(parts) < _LIGHT else 1)
+    width = builder.width(parts, column) * (4 if weight(parts) < LIGHT else 1)
     for lanes in builder.vectors(extent_of(column), width):
-        _put(builder, builder.resolved(lanes.of(column, parts)))
+        builder.put(builder.resolved(lanes.of(column, parts)))
 
 
 def _by_rows(builder: Builder, row: Expr, parts: list[Expr]) -> None:
     """Several results are summed side by side, and what follows works on a vector of them."""
     reductions, count = outermost_reductions(parts), expr.wrap(extent_of(row))
     is_ragged = any(each.op == "index" and each is not row and row in each.leaves for each in parts_of(reductions))
-    most = 1 if is_ragged else 8 if _weight(reductions) < _LIGHT else 4
+    most = 1 if is_ragged else 8 if weight(reductions) < LIGHT else 4
 
     def rows(start: Size, size: int) -> None:
         copies = [substitution({row: start + at})(each) for each in reductions for at in range(size)]
@@ -160,7 +119,7 @@ def _by_rows(builder: Builder, row: Expr, parts: list[Expr]) -> None:
             each: expr.shuffle(totals[at * size : (at + 1) * size], [1] * size, range(size))
             for at, each in enumerate(reductions)
         }
-        _put(builder, lanes_from(start, size).of(row, parts, joined))
+        builder.put(lanes_from(start, size).of(row, parts, joined))
 
     for block in builder.loop(count // most):
         rows(block * most, most)

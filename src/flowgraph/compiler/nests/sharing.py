@@ -23,21 +23,25 @@ def is_divisible(body: Sequence[Statement]) -> bool:
     return len(domains) == 1 and () not in domains
 
 
+def _depth(loop: For) -> int:
+    """How many loops count as one. The innermost never does, since finding its counters takes divisions."""
+    counters = [loop.counter]
+    while loop.hoists and expr.wrap(expr.product(map(expr.extent_of, counters))).low < _ENOUGH_TRIPS:
+        if len(loop.body) > 1 or not isinstance(inner := loop.body[0], For):
+            break
+        loop = inner
+        has_more = any(isinstance(each, For) for each in statements_in(loop.body))
+        if not (has_more and loop.hoists and loop.counter.leaves.isdisjoint(counters)):
+            break
+        counters.append(loop.counter)
+    return len(counters)
+
+
 def shared(body: Sequence[Statement], outputs: Collection[Tensor]) -> list[Statement]:
     """Each outermost loop that writes to the outputs is split. The last part does what lies outside them."""
 
     def writes(statement: Statement) -> bool:
         return any(isinstance(each, Store) and each.place.data in outputs for each in statements_in([statement]))
-
-    def depth_of(loop: For) -> int:
-        """How many loops count as one. The innermost never does, since finding its counters takes divisions."""
-        match loop.body:
-            case [For() as inner] if (
-                loop.counter.args[0].low < _ENOUGH_TRIPS and loop.counter not in inner.counter.leaves
-            ):
-                has_more = any(isinstance(each, For) for each in statements_in(inner.body))
-                return 1 + depth_of(inner) if has_more and (inner.hoists or inner.is_independent) and loop.hoists else 1
-        return 1
 
     result: list[Statement] = []
     for is_loose, run in itertools.groupby(body, lambda each: writes(each) and not isinstance(each, For | If)):
@@ -46,6 +50,6 @@ def shared(body: Sequence[Statement], outputs: Collection[Tensor]) -> list[State
             continue
         for each in run:
             if isinstance(each, For) and writes(each):
-                each = evolve(each, shares=depth_of(each))
+                each = evolve(each, shares=_depth(each))
             result.append(If(each.test, shared(each.body, outputs)) if isinstance(each, If) else each)
     return result

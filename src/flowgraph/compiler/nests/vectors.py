@@ -75,6 +75,13 @@ class Builder:
             with self.over([counter := expr.index(count)]):
                 yield counter
 
+    def blocks(self, total: Size, size: int) -> Iterator[tuple[Expr, Size]]:
+        """A loop over the start and the length of each block. Only the last may be shorter."""
+        total = expr.wrap(total)
+        for number in self.loop((total + size - 1) // size):
+            is_even = expr.plain(total % size) == 0
+            yield number * size, size if is_even else expr.plain(expr.minimum(total - number * size, size))
+
     def when(self, condition: Operand) -> Iterator[None]:
         """Makes the body of a `for` statement depend on a condition."""
         if holds(condition):
@@ -103,6 +110,11 @@ class Builder:
     def store(self, place: Expr, value: Expr) -> None:
         if place.op != "const":
             self.body.append(Store(place, value))
+
+    def put(self, parts: Sequence[Expr]) -> None:
+        """Stores places and their values, which are given in turn."""
+        for place, value in zip(parts[::2], parts[1::2]):
+            self.store(place, value)
 
     def resolved(self, values: Sequence[Expr], *, along: bool = False, extra: Sequence[Statement] = ()) -> list[Expr]:
         """Runs the reductions in some values. Those over the same counters share their loops.
