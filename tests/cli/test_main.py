@@ -12,7 +12,7 @@ FLOWGRAPH = [sys.executable, "-m", "flowgraph"]
 
 def test_every_command_has_help(cli):
     overview = cli("--help")
-    for command in ("inspect", "check", "draw", "run", "trace", "convert", "config"):
+    for command in ("inspect", "check", "draw", "run", "source", "trace", "convert", "config"):
         assert f"\n  {command} " in overview
         assert "Options:" in cli(command, "-h")
 

@@ -18,6 +18,7 @@ _COMMANDS = {
     "check": "flowgraph.cli.inspect",
     "draw": "flowgraph.cli.draw",
     "run": "flowgraph.cli.run",
+    "source": "flowgraph.cli.source",
     "trace": "flowgraph.cli.trace",
     "convert": "flowgraph.cli.convert",
     "config": "flowgraph.capi.config",

@@ -6,3 +6,6 @@ schedule  turns steps into loops over vectors, with one kernel for each distinct
 buffers   says when memory is shared and given up
 llvm      writes the kernels and the function that calls them
 """
+
+# The form after each of them.
+STAGES = ("lowered", "fused", "scheduled", "buffers", "llvm")

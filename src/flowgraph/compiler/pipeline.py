@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from flowgraph.compiler import expr, forms
+from flowgraph.compiler import STAGES, expr, forms
 from flowgraph.compiler.buffers import plan_buffers
 from flowgraph.compiler.declining import Unpinned
 from flowgraph.compiler.fusion import fuse
@@ -21,8 +21,6 @@ from flowgraph.compiler.verifier import verify
 from flowgraph.control.structured import Program
 from flowgraph.passes import pipeline
 
-STAGES = ("lowered", "fused", "scheduled", "buffers", "llvm")
-
 
 class Compilation(NamedTuple):
     # The one that was asked for, with the feeds pinned that the form of the code depends on.
@@ -36,18 +34,21 @@ class Compilation(NamedTuple):
 def translate(
     program: Program,
     signature: Specialisation,
-    arguments: Sequence[Argument],
+    arguments: Sequence[Argument] | None,
     target: Target,
     *,
     accepts: Callable[[list[Delegation]], None] = lambda _: None,
     pause: Callable[[], None] = lambda: None,
     keeps_text: bool = False,
 ) -> Compilation:
-    """`accepts` sees what would be left to the host, and may raise `Declined` before the rest of the work is done."""
+    """`accepts` sees what would be left to the host, and may raise `Declined` before the rest of the work is done.
+
+    Without `arguments` to pin, it raises `Unpinned` if the form of the code depends on any.
+    """
     with expr.pool(pause):
         signature, lowered = _lowered(program, signature, arguments)
         form, texts = lowered.program, dict[str, str]()
-        accepts([step.site for step in forms.walk(form.block) if isinstance(step, forms.Callback)])  # type: ignore[misc]
+        accepts(_delegations_in(form))
         stages: list[Callable[[forms.TensorProgram], None]] = [
             prune,
             _fuse,
@@ -64,13 +65,26 @@ def translate(
     return Compilation(signature, module, lowered.results, texts | {"llvm": module.text} if keeps_text else {})
 
 
+def delegations(program: Program, signature: Specialisation) -> list[Delegation]:
+    """What `translate` would leave to the host, found with a small part of its work."""
+    with expr.pool():
+        return _delegations_in(lower(program, signature).program)
+
+
+def _delegations_in(form: forms.TensorProgram) -> list[Delegation]:
+    sites = (step.site for step in forms.walk(form.block) if isinstance(step, forms.Callback))
+    return [each for each in sites if isinstance(each, Delegation)]
+
+
 def _lowered(
-    program: Program, signature: Specialisation, arguments: Sequence[Argument]
+    program: Program, signature: Specialisation, arguments: Sequence[Argument] | None
 ) -> tuple[Specialisation, Lowered]:
     while True:
         try:
             return signature, lower(program, signature)
         except Unpinned as wish:
+            if arguments is None:
+                raise
             signature = signature.pinning(wish.keys, arguments)
 
 

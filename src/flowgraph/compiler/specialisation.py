@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from flowgraph.compiler.declining import FeedKey
-from flowgraph.compiler.sites import Crossing, Dense
+from flowgraph.compiler.sites import Crossing, Dense, Foreign, is_native
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.types import TensorType, Type
 
@@ -59,6 +60,22 @@ class Specialisation:
             return not is_fixed and size > _LONGEST_SHORT_AXIS
 
         return _labelled(arguments, [size if starts_open(*place, size) else None for place, size in _sizes(arguments)])
+
+    @staticmethod
+    def declared(types: Sequence[Type]) -> Specialisation | None:
+        """For all tensors of some types, empty ones apart. None unless the types tell every rank."""
+        parameters, labels = [], map(Open, itertools.count())
+        for each in types:
+            if not isinstance(each, TensorType):
+                return None
+            if not is_native(each.dtype):
+                parameters.append(Expectation(Foreign(), ((),)))
+            elif each.shape is None:
+                return None
+            else:
+                shape = tuple(size if isinstance(size, int) else next(labels) for size in each.shape)
+                parameters.append(Expectation(Dense(each.dtype, len(shape)), (shape,)))
+        return Specialisation(tuple(parameters))
 
     def is_like(self, arguments: Sequence[Argument]) -> bool:
         """Whether they differ at most in values, and in sizes other than 0."""

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from flowgraph import compiler
+from flowgraph.compiler.declining import Declined
 from flowgraph.control.checks import check_nodes
 from flowgraph.control.frames import first_inner
 from flowgraph.control.recover import Unstructured, recover
@@ -19,13 +21,16 @@ from flowgraph.exec.python import PythonEngine, RequireFailed
 from flowgraph.exec.tiers import Tiers
 from flowgraph.exec.tokens import Netlist
 from flowgraph.exec.values import feed_token, results
+from flowgraph.exec.versions import Versions
 from flowgraph.ir.arrays import as_token
-from flowgraph.ir.errors import FeedError, GraphError
+from flowgraph.ir.errors import Error, FeedError, GraphError
 from flowgraph.ir.extract import extract
 from flowgraph.ir.graph import PLACEHOLDER, Node, Value
 from flowgraph.ops import draws
 from flowgraph.ops.primitives import PLACEHOLDER_OP
-from flowgraph.passes import optimise
+from flowgraph.passes import optimise, to_text
+
+STAGES = ("structured", "python", *compiler.STAGES)
 
 
 class Plan:
@@ -99,6 +104,17 @@ class Plan:
             # A random node then fires in the order of its iterations, as on the other engines.
             options["serial"] = True
         return scheduler.Run(self._netlist, self.defaults | dict(zip(self.part.feeds, tokens)), limits, **options)
+
+    def source(self, stage: str, data: Sequence[Any] | None) -> str:
+        if self.program is None or self.python is None:
+            raise Error(f"There is no source: the graph runs on the scheduler, because {self.fallback}.")
+        if stage not in compiler.STAGES:
+            return self.python.source if stage == "python" else to_text(self.program)
+        versions = self.tiers.whole.versions if self.tiers else Versions(self.program, self.python.kernels)
+        try:
+            return versions.stages(None if data is None else self.tokens(data))[stage]
+        except Declined as reason:
+            raise Error(f"There is no {stage!r} stage, because {reason}.") from None
 
     def explain(self) -> str:
         if self.program is None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowgraph.exec import tracing
 from flowgraph.exec.limits import Limits, thread_count
-from flowgraph.exec.plan import Plan
+from flowgraph.exec.plan import STAGES, Plan
 from flowgraph.exec.series import Series
 from flowgraph.exec.tracing import Debugger
 from flowgraph.ir.errors import Error, FeedError, suggest
@@ -91,12 +91,16 @@ class Session:
         """Which engine runs each loop, and why not a faster one."""
         return self._plan_for_reading(fetches, feeds).explain()
 
-    def source(self, fetches: Fetches = None, feeds: Feeds = None) -> str:
-        """The numpy source that the python engine runs."""
-        plan = self._plan_for_reading(fetches, feeds)
-        if plan.python is None:
-            raise Error(f"There is no source: the graph runs on the scheduler, because {plan.fallback}.")
-        return plan.python.source
+    def source(self, fetches: Fetches = None, feeds: Feeds = None, stage: str = "python") -> str:
+        """The numpy source that the python engine runs, or the program at another stage on its way to machine code.
+
+        The stages are "structured", "python", "lowered", "fused", "scheduled", "buffers" and "llvm". The last five
+        are made for the shapes of `feeds` or, without those, for the declared ones.
+        """
+        if stage not in STAGES:
+            raise Error(f"There is no stage {stage!r}.{suggest(str(stage), STAGES)} Use one of {', '.join(STAGES)}.")
+        plan, data = (self._plan_for_reading(fetches, None), None) if feeds is None else self.prepare(fetches, feeds)
+        return plan.source(stage, data)
 
     def trace(
         self,

@@ -101,15 +101,23 @@ class Candidate:
     def unit(self) -> Unit | None:
         return self.versions.latest and self.versions.latest.unit
 
+    @property
+    def includes_loops(self) -> bool:
+        """Whether its machine code, present or foreseen, is what runs the loops in it."""
+        return bool(self.unit) or (self.versions.latest is None and isinstance(self.versions.forecast, list))
+
     def explain(self, frame: str | None) -> str:
         """Of the program itself, or of a loop in it."""
         if (version := self.versions.latest) is None:
-            return "native from the first run" if self.is_eager else "python until compiling pays, then native"
-        if version.unit is None:
-            return f"python, because {version.refusal}"
-        sites = [each for each in version.unit.delegations if each.step and (frame is None or frame in each.frames)]
+            engine = "native from the first run" if self.is_eager else "python until compiling pays, then native"
+            found = self.versions.forecast or []
+        else:
+            engine, found = "native", version.unit.delegations if version.unit else version.refusal
+        if isinstance(found, str):
+            return f"python, because {found}"
+        sites = [each for each in found if frame is None or frame in each.frames]
         listed = [f"{each.step.culprit} ({each.reason})" for each in sites if each.step]
-        return "native" + f", calling numpy for {', '.join(listed[:5])}{' and more' * (len(listed) > 5)}" * bool(listed)
+        return engine + f", calling numpy for {', '.join(listed[:5])}{' and more' * (len(listed) > 5)}" * bool(listed)
 
 
 class Tiers:
@@ -166,13 +174,19 @@ class Tiers:
 
     def explain(self) -> list[str]:
         """A line for the program and one for each loop."""
-        lines, owners = [f"graph: {self.whole.explain(None)}"], dict[Loop, Candidate]()
-        for loop in (step for step in walk(self.whole.versions.program.block) if isinstance(step, Loop)):
-            owner = self.whole if self.whole.unit else owners.get(loop) or self.candidate(loop)
-            if owner.unit and owner is not self.whole:
-                owners |= {inner: owner for inner in walk(Block([loop])) if isinstance(inner, Loop)}
+        lines, loops = [f"graph: {self.whole.explain(None)}"], _loops_in(self.whole.versions.program.block)
+        owners = dict.fromkeys(loops, self.whole) if self.whole.includes_loops else {}
+        for loop in loops:
+            owner, own = owners.get(loop), self.loops.get(loop)
+            if owner is None or (not owner.unit and own and own.versions.latest):
+                owner = self.candidate(loop)
+                owners |= dict.fromkeys(_loops_in(Block([loop])), owner) if owner.includes_loops else {}
             lines.append(f"loop {loop.frame!r}: {owner.explain(loop.frame)}")
         return lines
+
+
+def _loops_in(block: Block) -> list[Loop]:
+    return [step for step in walk(block) if isinstance(step, Loop)]
 
 
 def _as_array(token: Any) -> Any:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from flowgraph.compiler.declining import Declined
+from flowgraph.compiler.declining import Declined, Unpinned
 from flowgraph.compiler.sites import Delegation
 from flowgraph.compiler.specialisation import MOST_PINNED_ELEMENTS, Argument, Specialisation
 from flowgraph.control.structured import Program
@@ -56,6 +58,36 @@ class Versions:
         )
         self._widest = [new, *(each for each in self._widest[:_MOST_VERSIONS] if each is not old)]
         return new
+
+    @property
+    def _declared(self) -> Specialisation | None:
+        return Specialisation.declared([var.type for var in self.program.inputs])
+
+    @cached_property
+    def forecast(self) -> list[Delegation] | str | None:
+        """What would call numpy, or why there would be no code at all. None if that depends on the inputs."""
+        from flowgraph.compiler import pipeline
+
+        try:
+            return self._declared and pipeline.delegations(self.program, self._declared)
+        except Declined as reason:
+            return str(reason)
+        except Unpinned:
+            return None
+
+    def stages(self, tokens: Sequence[Any] | None) -> dict[str, str]:
+        """The text after each stage of the compiler, for some inputs or else for their declared types."""
+        from flowgraph.compiler import pipeline, target
+
+        signature, arguments = self._declared, None
+        if tokens is not None:
+            arguments = self.arguments(tokens, {})
+            first = Specialisation.first(arguments, [var.type for var in self.program.inputs])
+            signature = next((each.signature for each in self.all if each.signature.admits(arguments)), first)
+        with suppress(Unpinned):
+            if signature is not None:
+                return pipeline.translate(self.program, signature, arguments, target.current(), keeps_text=True).stages
+        raise Declined("it depends on more than the declared types of the feeds. Pass the feeds")
 
     def compiler(
         self, arguments: Sequence[Argument], accepts: Callable[[list[Delegation]], None]
