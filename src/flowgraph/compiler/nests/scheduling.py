@@ -64,6 +64,9 @@ def _merged(value: Expr) -> Expr:
 def _stores(builder: Builder, counters: list[Expr], parts: list[Expr]) -> None:
     """`parts` are places and their values in turn."""
     for _ in builder.when(expr.all_of(each.args[0] > 0 for each in counters)):
+        # A counter that moves no place runs along an axis that a check has found to be one element long.
+        idle = {each: 0 for each in counters if not any(each in place.leaves for place in parts[::2])}
+        counters, parts = [each for each in counters if each not in idle], list(map(substitution(idle), parts))
         counters, parts = _fewer_axes(counters, list(map(_merged, parts)))
         reductions = outermost_reductions(parts)
         if not counters:
