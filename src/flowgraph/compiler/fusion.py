@@ -42,7 +42,8 @@ _MOVES = (*LOADS, "const", "select", "and", "not", "lt", "le", "eq")
 def fuse(program: TensorProgram) -> None:
     _Inliner(program).run()
     prune(program)
-    _regroup(program.block)
+    nests = [step for step in walk(program.block) if isinstance(step, Nest)]
+    _regroup(program.block, {each for step in nests for pair in step.sources.items() for each in pair})
     prune(program)
 
 
@@ -200,16 +201,21 @@ def _absorbs(group: Compute, step: Compute) -> bool:
     return True
 
 
-def _regroup(block: TensorBlock) -> None:
-    """Joins passes, and turns copies into shared memory. A group waits until something else needs it."""
+def _regroup(block: TensorBlock, updated: set[Tensor]) -> None:
+    """Joins passes, and turns copies into shared memory. A group waits until something else needs it.
+
+    A part of a tensor that is `updated` stays a copy. If it shared the memory, the update would have to copy the whole.
+    """
     steps: list[Step] = []
     waiting: list[Compute] = []
     for step in block.steps:
         for inner in blocks_of(step):
-            _regroup(inner)
+            _regroup(inner, updated)
         is_pass = isinstance(step, Compute) and step.outputs[0].size != 1 and not _reductions(step.values)
         if is_pass and isinstance(step, Compute) and (start := alias_offset(step)) is not None:
-            step, is_pass = Share(step.outputs, step.values[0].data, start), False
+            source = step.values[0].data
+            if source not in updated or source.size == step.outputs[0].size:
+                step, is_pass = Share(step.outputs, source, start), False
         needed = set(reads(step))
         due = [
             each
