@@ -400,12 +400,13 @@ def is_at_least(value: Expr, bound: int, depth: int = 4) -> bool:
                 continue
             if coefficient < 0 and atom.op in ("index", "mod"):
                 limits = [atom.args[-1] - 1]
-            elif atom.op == ("min" if coefficient < 0 else "max"):
+            elif atom.op in ("min", "max"):
                 limits = list(atom.args)
             else:
                 continue
             rest, factor = polynomial(terms | {atoms: 0}), polynomial({others: coefficient})
-            return any(is_at_least(rest + factor * limit, bound, depth - 1) for limit in limits)
+            enough = all if atom.op == ("max" if coefficient < 0 else "min") else any
+            return enough(is_at_least(rest + factor * limit, bound, depth - 1) for limit in limits)
     return False
 
 
@@ -511,6 +512,21 @@ def _arithmetic(op: str) -> Callable[[Operand, Operand], Expr]:
         return apply(op, a, b)
 
     return run
+
+
+def wrapping(op: str, left: Operand, right: Operand) -> Expr:
+    """A user's `add`, `sub` or `mul`. What counts elements stays tame, and what may be a hash of sizes does not."""
+    result = _arithmetic(op)(left, right)
+    wide = result.args[0] if result.op == "cast" else result
+    if wide.op != "poly" or max(-wide.low, wide.high) < 1 << 62 or all(_counts_elements(*row) for row in wide.data):
+        return result
+    return apply(op, left, right)
+
+
+def _counts_elements(atoms: Sequence[Expr], coefficient: int) -> bool:
+    is_power = len(atoms) > max(len(set(atoms)), 2)
+    are_sizes = len(atoms) <= 4 and all(max(-each.low, each.high) <= 2 * MOST_ELEMENTS for each in atoms)
+    return are_sizes and not is_power and abs(coefficient) <= (1 << 12 if atoms else MOST_ELEMENTS)
 
 
 def _floored(left: Operand, right: Operand) -> tuple[Expr, Expr]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.compiler.expr import Expr, Tensor, apply, clamp, equal, maximum, minimum, number, where
+from flowgraph.compiler.expr import Expr, Tensor, apply, clamp, equal, maximum, minimum, number, where, wrapping
 from flowgraph.compiler.lowering.shapes import check_broadcasts, elementwise
 from flowgraph.compiler.lowering.writing import check_all, check_shape, single
 from flowgraph.compiler.rules.casts import FLOAT32, FLOAT64, cast, convert
@@ -91,7 +91,7 @@ def power(x: Expr, y: Expr) -> Expr:
     count = y.data.item() if y.op == "const" else None
     if x.dtype.kind != "f" and y.dtype.kind != "f":
         if isinstance(count, int) and count in range(1, _MOST_MULTIPLIED):
-            return reduce(operator.mul, [x] * count)
+            return reduce(partial(wrapping, "mul"), [x] * count)
         # A negative power is a fraction, which truncates to 0 unless the base is 1 or -1.
         whole = apply("ipow", x.astype(np.uint64), where(y < 0, y & 1, y).astype(np.uint64)).astype(x.dtype)
         return where((y < 0) & ~equal(abs(x), 1), 0, whole)
@@ -129,7 +129,8 @@ _FUNCTIONS = [
 ]  # fmt: skip
 FORMULAS: dict[str, Formula] = {
     **{name: partial(apply, name.rpartition(".")[2].lower()) for name in _FUNCTIONS},
-    "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Neg": operator.neg, "Abs": abs, "Sign": _sign,
+    **{name: partial(wrapping, name.lower()) for name in ("Add", "Sub", "Mul")},
+    "Neg": operator.neg, "Abs": abs, "Sign": _sign,
     "Less": operator.lt, "LessOrEqual": operator.le, "Greater": operator.gt, "GreaterOrEqual": operator.ge,
     "Equal": equal, "And": operator.and_, "Or": operator.or_, "Xor": operator.xor, "Not": operator.invert,
     "BitwiseAnd": operator.and_, "BitwiseOr": operator.or_, "BitwiseXor": operator.xor, "BitwiseNot": operator.invert,
