@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -40,32 +41,40 @@ _INFIX = {
 }  # fmt: skip
 # A value that is used twice is written out twice, so a longer one is cut short.
 _LONGEST = 400
+_COUNTERS = "ijklmpq"
 
 
 def show(program: TensorProgram) -> str:
     printer = _TensorPrinter()
     printer.line(0, f"program({printer.declared(program.inputs)}):")
     printer.block(1, program.block, "return")
+    lines = printer.lines
     for kernel in dict.fromkeys(step.kernel for step in walk(program.block) if isinstance(step, KernelCall)):
-        printer.kernel(kernel)
-    return "\n".join(printer.lines)
+        (printer := _TensorPrinter()).kernel(kernel)
+        lines += ["", *printer.lines]
+    return "\n".join(lines)
 
 
 class _TensorPrinter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._names: dict[Tensor | Expr, str] = {}
-        self._counts: dict[str, int] = {}
+        self._taken = set(_COUNTERS)
+        self._spellings: dict[str, Iterator[str]] = {}
+        # The text of each expression in the present step, and how many counters that has had.
+        self._texts: dict[Expr, str] = {}
+        self._counters = 0
 
     def line(self, depth: int, text: str) -> None:
         self.lines.append("    " * depth + text)
 
     def name(self, thing: Tensor | Expr) -> str:
         if thing not in self._names:
-            hint = thing.name if isinstance(thing, Tensor) else "i" if thing.op == "index" else "v"
+            hint = "v" if isinstance(thing, Expr) else "n" if thing.name == "size" else thing.name
             stem = re.sub(r"\W+", "_", hint.rpartition("/")[2], flags=re.ASCII).strip("_").lower()[:24] or "t"
-            self._counts[stem] = count = self._counts.get(stem, 0) + 1
-            self._names[thing] = stem if count == 1 else f"{stem}'{count}"
+            names = self._spellings.setdefault(stem, (f"{stem}{n if n > 1 else ''}" for n in itertools.count(1)))
+            self._names[thing] = name = next(each for each in names if each not in self._taken)
+            self._taken.add(name)
         return self._names[thing]
 
     def names(self, tensors: Iterable[Tensor]) -> str:
@@ -81,29 +90,35 @@ class _TensorPrinter:
 
     def ranges(self, counters: Sequence[Expr]) -> str:
         return " for " * bool(counters) + ", ".join(
-            f"{self.name(each)} < {self.text(each.args[0])}" for each in counters
+            f"{self.text(each)} < {self.text(each.args[0])}" for each in counters
         )
 
     def text(self, value: Size) -> str:
         if isinstance(value, int) or value.op == "team":
             return str(value if isinstance(value, int) else value.data)
-        if value.args and value.op != "index" and value not in self._names:
+        if not value.args:
+            return _number(value) if value.op == "const" else self.name(value)
+        if value not in self._texts:
             text = self._spelled(value)
-            self._names[value] = text if len(text) <= _LONGEST else text[:_LONGEST] + "..."
-        return _number(value) if value.op == "const" else self.name(value)
+            self._texts[value] = text if len(text) <= _LONGEST else text[:_LONGEST] + "..."
+        return self._texts[value]
 
     def operand(self, value: Expr) -> str:
         return f"({self.text(value)})" if value.op in _INFIX or value.op in ("poly", "select") else self.text(value)
 
     def _spelled(self, value: Expr) -> str:
         op, args = value.op, value.args
+        if op == "index":
+            primes, letter = divmod(self._counters, len(_COUNTERS))
+            self._counters += 1
+            return _COUNTERS[letter] + "'" * primes
         if op in ("load", "flat"):
             place = self.name(value.data) + f"[{'@' * (op == 'flat')}{self.texts(args[1:])}]" * bool(args[1:])
             return place if holds(args[0]) else f"({place} if {self.text(args[0])})"
         if op == "poly":
             rows = sorted(expr.terms_of(value).items(), key=lambda row: not row[0])
             terms = ("*".join([str(n)] * (n != 1 or not atoms) + list(map(self.operand, atoms))) for atoms, n in rows)
-            return " + ".join(terms).replace("+ -", "- ")
+            return re.sub(r"(^|(?<=\+ ))-1\*", "-", " + ".join(terms)).replace("+ -", "- ")
         if op in _INFIX:
             return f"{self.operand(args[0])} {_INFIX[op]} {self.operand(args[1])}"
         if op == "select":
@@ -131,7 +146,6 @@ class _TensorPrinter:
                 self.statements(depth + 1, each.body)
 
     def kernel(self, kernel: Kernel) -> None:
-        self._names, self._counts = {}, {}
         self.line(0, f"{kernel.name}({self.names(kernel.parameters)}):")
         self.statements(1, kernel.body)
 
@@ -142,6 +156,7 @@ class _TensorPrinter:
             self.line(depth, f"{word} {self.names(block.results)}")
 
     def step(self, depth: int, step: Step) -> None:
+        self._texts, self._counters = {}, 0
         match step:
             case Compute(_, outputs, counters, values):
                 places = self.texts(
@@ -154,7 +169,7 @@ class _TensorPrinter:
             case Nest(_, [output], {}, [Store() as only]) if not output.ndim and not step.sources:
                 self.statements(depth, [only])
             case Nest() | KernelCall():
-                sources = "".join(f", {self.name(new)} starts as {self.name(old)}" for new, old in step.sources.items())
+                sources = "".join(f", reusing {self.name(old)}" for old in step.sources.values())
                 how = f" = {step.kernel.name}({self.names(step.arguments)})" if isinstance(step, KernelCall) else ""
                 self.line(depth, f"{self.declared(step.outputs)}{how}{sources}{':' * isinstance(step, Nest)}")
                 self.statements(depth + 1, step.body if isinstance(step, Nest) else [])

@@ -49,7 +49,8 @@ class _Numbering(Rewriter):
             key = (len(self.parameters), tensor.dtype, bool(tensor.ndim), tensor.is_size, tensor.least, is_output)
             key += (tensor.constant is not None,)  # type: ignore[assignment]
             if key not in self._names:
-                name = f"{'y' if is_output else 'x' if tensor.constant is None else 'w'}{len(self.parameters)}"
+                letter = "y" if is_output else "n" if tensor.is_size else "x" if tensor.constant is None else "w"
+                name = f"{letter}{len(self.parameters)}"
                 shape = [MOST_ELEMENTS] * bool(tensor.ndim)
                 self._names[key] = Tensor(name, tensor.dtype, shape, is_size=tensor.is_size)
                 self._names[key].least = tensor.least
