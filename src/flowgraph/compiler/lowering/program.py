@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from attrs import frozen
@@ -57,6 +57,8 @@ class _Lowering:
         # None is dead, or lies past a check that always fails.
         self.values: dict[Var, Value | None] = {}
         self.symbols: dict[Open, Tensor] = {}
+        # Which sizes of each loop have been found to change. An inner loop starts from there on its next visit.
+        self.labels: dict[Hashable, list[list[Any]]] = {}
 
     def add_input(self, position: int, var: Var, parameter: Expectation) -> list[Tensor]:
         def size_of(axis: int, size: int | Open) -> Size:
@@ -185,7 +187,8 @@ class _Lowering:
                 for position, (value, kind) in enumerate(zip(initial, kinds))
             ]
             first = [tensor for group in groups for tensor in group]
-            labels = labels or _first_labels(groups, kinds)
+            layout = loop, *(each for each in kinds if isinstance(each, joins.TensorKind)), *(t.ndim for t in first)
+            labels = self.labels[layout] = labels or self.labels.get(layout) or _first_labels(groups, kinds)
             meeting = Meeting(first, labels)
             step = forms.TensorLoop(
                 loop.frame, meeting.variables, meeting.arguments(first), forms.TensorBlock(), expr.number(False, BOOL),
