@@ -534,6 +534,8 @@ def _floored(left: Operand, right: Operand) -> tuple[Expr, Expr]:
     a, b = alike(left, right)
     if a.is_tame and b.is_tame and b.low >= 0:
         return _divide_tame(a, b)
+    if a.op == b.op == "const" and b.data.all():
+        return number(a.data // b.data, a.dtype), number(a.data % b.data, a.dtype)
     quotient, remainder = apply("div", a, b), apply("rem", a, b)
     if a.dtype.kind == "u":
         return quotient, remainder
