@@ -48,6 +48,21 @@ def _compilations_end_with_their_test():
     finish_compiling()
 
 
+@pytest.fixture
+def compiled(monkeypatch):
+    """The text of each module that a session has asked for, whether or not a cache had its code."""
+    from flowgraph.compiler import pipeline as stages
+
+    texts, original = [], stages.write_module
+
+    def write_module(*arguments):
+        texts.append((module := original(*arguments)).text)
+        return module
+
+    monkeypatch.setattr(stages, "write_module", write_module)
+    return texts
+
+
 def pytest_configure():
     # A shell starts background jobs with SIGINT ignored, and Python then installs no handler.
     signal.signal(signal.SIGINT, signal.default_int_handler)

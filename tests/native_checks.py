@@ -71,6 +71,14 @@ def finish_compiling():
             thread.join()
 
 
+def until_compiled(session, fetches, feeds):
+    """Runs until `auto` has decided, and gives its explanation."""
+    while "until" in (explanation := session.explain(fetches)).splitlines()[0]:
+        session.run(fetches, feeds)
+        finish_compiling()
+    return explanation
+
+
 def outcome(session, fetches, feeds, **limits):
     try:
         return session.run(fetches, feeds, **limits)
@@ -80,7 +88,7 @@ def outcome(session, fetches, feeds, **limits):
 
 def assert_same(got, wanted, tolerance=0):
     if isinstance(wanted, Exception) or isinstance(got, Exception):
-        assert (type(got), str(got)) == (type(wanted), str(wanted))
+        assert (type(got), str(got)) == (type(wanted), str(wanted)), f"{got!r:.400}, not {wanted!r:.400}"
     elif isinstance(wanted, list):
         for one, other in zip(got, wanted, strict=True):
             assert_same(one, other, tolerance)
@@ -108,4 +116,5 @@ def agree(build, *arrays, tolerance=0, wholly=True, open_shapes=False):
     for _ in range(3):
         assert_same(outcome(session, fetches, arrays), wanted, tolerance)
     assert_same(arrays, before)
+    assert_same(outcome(session, fetches, [x if x.dtype.hasobject else fenced(x) for x in arrays]), wanted, tolerance)
     return session.explain(fetches)

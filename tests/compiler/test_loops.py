@@ -97,11 +97,11 @@ def test_a_scan_of_known_length_stays_in_machine_code():
     agree(build, np.ones((300, 70), np.float32), tolerance=4, open_shapes=True)
 
 
-def test_outputs_of_unknown_number_are_stacked_in_python():
+def test_outputs_of_unknown_number_are_stacked():
     def build(b, n):
         return b.collect(lambda i: i < n, lambda i: ([i + 1], [i * i]), [0])[1][0] + 1
 
-    assert "its end runs in python" in agree(build, np.int64(20_000), wholly=False)
+    agree(build, np.int64(20_000))
 
 
 @pytest.mark.parametrize("at", [-1, 0, 1, 3, 2**40])
@@ -113,7 +113,17 @@ def test_lists_fail_as_on_the_scheduler(at, options, element_shape):
         items = list_op(b, "Set", items, at, x + 1, **options)
         return [list_op(b, "Get", items, 2), list_op(b, "Length", items), list_op(b, "Gather", items, [1, 0])]
 
-    agree(build, np.int64(at), np.ones(2, np.int32), wholly=at < 2**40)
+    # In machine code an unset element takes memory, so a list cannot grow that far.
+    agree(build, np.int64(min(at, 2**16) if "grow" in options else at), np.ones(2, np.int32))
+
+
+@pytest.mark.parametrize("position", [2**43, 2**62])
+def test_a_list_that_cannot_grow_so_far(position):
+    b = fg.GraphBuilder()
+    at = b.placeholder("at", "int64", ())
+    items = list_op(b, "Set", list_op(b, "New", 3, [1], dtype=INT32), at, np.int32([7]), grow=1)
+    with pytest.raises(fg.RunError, match=r"ListSet.*not enough memory"):
+        fg.Session(b.graph, "native").run(list_op(b, "Get", items, 0), [position])
 
 
 def test_an_element_that_was_never_written_has_no_shape():
@@ -128,7 +138,7 @@ def test_an_element_that_was_never_written_has_no_shape():
         agree(build, np.int64(n), np.ones(2, np.int32))
 
 
-def test_a_failure_names_the_iterations_of_loops_in_python_and_in_machine_code():
+def test_a_failure_names_the_iterations_of_all_loops_around_it():
     def build(b, x):
         def outer(i, grown):
             total = b.while_loop(lambda j, _: j < 5, lambda j, t: [j + 1, t + 100 // (10 - 4 * i - j)], [0, 0])[1]
@@ -137,7 +147,7 @@ def test_a_failure_names_the_iterations_of_loops_in_python_and_in_machine_code()
         return b.while_loop(lambda i, _: i < 4, outer, [0, x])[1]
 
     lines = agree(build, np.zeros(1, np.int64)).splitlines()
-    assert [line.split(": ")[1].split(",")[0] for line in lines] == ["python", "python", "native"]
+    assert [line.split(": ")[1].split(",")[0] for line in lines] == ["native"] * 3
 
 
 @pytest.mark.parametrize("back", [1, 3, 9])
@@ -154,7 +164,7 @@ def test_a_sequence_that_grows(back):
         return [first, grown(b.op("SequenceErase", first))]
 
     explanation = agree(build, np.arange(70, dtype=np.int32), np.int64(back), wholly=False)
-    assert back > 1 or explanation.count("': native") == 2, explanation
+    assert explanation.count("': native") == 2, explanation
 
 
 def test_one_value_as_two_results_of_an_arm():
@@ -175,7 +185,7 @@ def test_invariant_steps_fail_only_if_the_loop_runs(trips, size):
         return [b.while_loop(lambda i, _: i < n, body, [0, weights])[1], weights.T]
 
     weights = data(np.random.default_rng(1), "float64", (20, 20), edges=False) / 9
-    agree(build, weights, np.ones(size), np.int64(trips), tolerance=100, wholly=size == 20, open_shapes=True)
+    agree(build, weights, np.ones(size), np.int64(trips), tolerance=100, open_shapes=True)
 
 
 def test_a_window_that_moves():
@@ -186,10 +196,9 @@ def test_a_window_that_moves():
 
         return b.while_loop(lambda i, _: i < n, body, [0, 0])[1]
 
-    # The first run is Python's, to see the window's shape.
-    assert "python" not in agree(build, np.arange(100), np.int64(90), wholly=False)
-    # At the end the window shrinks, which machine code leaves to Python.
-    assert "python, because" in agree(build, np.arange(100), np.int64(99), wholly=False)
+    agree(build, np.arange(100), np.int64(90))
+    # At the end the window shrinks.
+    agree(build, np.arange(100), np.int64(99))
 
 
 def test_other_ops_call_their_kernels():
@@ -210,7 +219,7 @@ def test_other_ops_call_their_kernels():
 
     try:
         assert "calling numpy for Remember" in agree(build, np.zeros(100, np.int64), wholly=False)
-        assert [each[0] for each in kept] == [0, 1, 2, 3, 4] * 4
+        assert [each[0] for each in kept] == [0, 1, 2, 3, 4] * 5
         agree(build, np.full(100, 10, np.int64))
     finally:
         fg.ops.unregister("Remember", domain="native_test")
@@ -226,5 +235,4 @@ def test_gradients_through_a_scan(size):
         return b.gradients(b.scan(step, xs[0], xs)[1].sum(), [xs, w])
 
     random = np.random.default_rng(6)
-    explanation = agree(build, random.normal(size=(7, size)), random.normal(size=size), tolerance=1e3, wholly=False)
-    assert all(line.endswith(": native") for line in explanation.splitlines()[1:]), explanation
+    agree(build, random.normal(size=(7, size)), random.normal(size=size), tolerance=1e3)

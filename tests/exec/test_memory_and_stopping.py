@@ -50,3 +50,58 @@ def test_a_loop_of_slow_steps_stops_soon(engine, way, size):
     with pytest.raises(KeyboardInterrupt if way == "interrupt" else fg.LimitError):
         session.run(y, [feed, 2**62], **limits)
     assert time.thread_time() - start < 1.5
+
+
+# Each case is run for a while, and then for ten times as long. It prints by how many bytes the peak has risen.
+STEADY = """
+import re, numpy as np, flowgraph as fg
+from pathlib import Path
+b = fg.GraphBuilder()
+x, n = b.placeholder("x", "float64", (None,)), b.placeholder("n", "int64", ())
+fg.ops.register("Wrapped", infer=lambda node: [fg.TensorType("float64", None)])(lambda x: x + 1)
+
+def loop(step, first):
+    return b.while_loop(lambda i, _: i < n, lambda i, y: [i + 1, step(i, y)], [0, first])[1]
+
+def queue(i, items):
+    return b.op("SequenceErase", b.op("SequenceInsert", items, x + i), 0)
+
+def stack(i, items):
+    longer = b.op("flowgraph.ListAppend", items, x + i)
+    return b.op("flowgraph.ListResize", longer, b.op("flowgraph.ListLength", items))
+
+rows, zero = b.op("flowgraph.ListFromTensor", x[None]), b.literal(0, "int64")
+loops = {
+    "window": lambda: loop(lambda i, y: np.concatenate([y[1:], y[:1] + 1]), x),
+    "branch": lambda: loop(lambda i, y: b.cond(i % 2 == 0, lambda: np.concatenate([y, x]), lambda: y[::2]), x),
+    "objects": lambda: loop(lambda i, y: b.op("Wrapped", y), x),
+    "queue": lambda: loop(queue, b.op("SequenceConstruct", x, x)),
+    "stack": lambda: b.op("flowgraph.ListStack", loop(stack, rows)),
+    "replaced": lambda: b.op("flowgraph.ListGet", loop(lambda i, items: b.op("flowgraph.ListSet", items, zero, x[: 1 + i % 2 * 9999]), rows), zero),
+    "scattered": lambda: b.op("flowgraph.ListStack", loop(lambda i, items: b.op("flowgraph.ListScatter", items, [0], x[None] + i), rows)),
+}
+runs = {
+    "results": lambda: [x + 1, np.tile(x, 40), x[:3].sum()],
+    "failures": lambda: (np.tile(x, 9) + b.op("Wrapped", x[0]))[n],
+    "limits": lambda: loop(lambda i, y: y[::-1] + 1, x),
+}
+feed = np.ones(1000)
+for name, build in (loops | runs).items():
+    y, session, peaks = build(), fg.Session(b.graph, "native"), []
+    for count in (500, 5000):
+        for _ in range(count if name in runs else 1):
+            try:
+                session.run(y, [feed, count if name in loops else 10**6], max_iterations=3 if name == "limits" else None)
+            except fg.RunError if name == "failures" else fg.LimitError:
+                pass
+        peaks.append(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]))
+        Path("/proc/self/clear_refs").write_text("5")
+    print(name, peaks[1] - peaks[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_stays_flat_over_long_loops_and_many_runs():
+    printed = subprocess.run([sys.executable, "-c", STEADY], check=True, stdout=subprocess.PIPE, text=True).stdout
+    rises = {name: int(rise) for name, rise in map(str.split, printed.splitlines())}
+    assert len(rises) == 10 and {name: rise for name, rise in rises.items() if rise > 3e6} == {}

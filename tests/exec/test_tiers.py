@@ -1,6 +1,7 @@
 """When code is compiled and for what, and how a run in machine code is stopped and shared."""
 
 import _thread
+import re
 import subprocess
 import sys
 import threading
@@ -9,18 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from loops import collatz_steps, collatz_steps_in_python
+from native_checks import finish_compiling, until_compiled
 
 import flowgraph as fg
-from flowgraph.exec.native import machine
-from flowgraph.exec.native.runtime import Unit
 
 
 @pytest.fixture
-def compiled(monkeypatch):
-    """The text of each module that is compiled."""
-    texts, original = [], machine.python_function
-    monkeypatch.setattr(machine, "python_function", lambda text, *rest: texts.append(text) or original(text, *rest))
-    return texts
+def calls():
+    """The inputs that the op `Counted`, which adds 1, has been given."""
+    given = []
+    fg.ops.register("Counted", infer=lambda node: [node.inputs[0].type])(lambda x: given.append(x) or x + 1)
+    yield given
+    fg.ops.unregister("Counted")
 
 
 def spinner(name="spin"):
@@ -38,7 +39,7 @@ from loops import count_past_ten
 loop = count_past_ten()
 session = fg.Session(loop.graph)
 assert [session.run(loop.result, [0]) for _ in range(3)] == [11] * 3
-assert not [name for name in sys.modules if name.startswith(("llvmlite", "flowgraph.exec.native"))]
+assert not [name for name in sys.modules if name.startswith(("llvmlite", "flowgraph.compiler.expr"))]
 assert fg.Session(loop.graph, "native").run(loop.result, [0]) == 11
 assert "llvmlite" in sys.modules and not {"onnx", "ml_dtypes"} & set(sys.modules)
 """
@@ -59,8 +60,9 @@ def test_auto_compiles_a_graph_that_is_run_often():
     b = fg.GraphBuilder()
     x = b.placeholder("x", "float32", (8,))
     y, session, feed = b.op("Relu", x * 2 - 3) + x, fg.Session(b.graph), np.arange(8, dtype=np.float32)
-    results = [session.run(y, [feed]) for _ in range(20_000)]
-    assert session.explain(y) == "graph: native"
+    results = [session.run(y, [feed]) for _ in range(100)]
+    assert until_compiled(session, y, [feed]) == "graph: native"
+    results += [session.run(y, [feed]) for _ in range(3)]
     np.testing.assert_array_equal(results, [np.maximum(feed * 2 - 3, 0) + feed] * len(results))
     assert not np.shares_memory(results[-1], results[-2])
     for refused in (feed[:7], feed.astype(complex), np.ma.array(feed), "text"):
@@ -70,13 +72,14 @@ def test_auto_compiles_a_graph_that_is_run_often():
         np.testing.assert_array_equal(session.run(y, [converted]), results[0], strict=True)
 
 
-def test_auto_goes_back_to_python_if_that_is_faster(monkeypatch):
-    original = Unit.call
-    monkeypatch.setattr(Unit, "call", lambda *arguments: sum(range(100_000)) and original(*arguments))
+def test_auto_leaves_to_python_what_would_mostly_call_it(calls):
     b = fg.GraphBuilder()
-    y, session = b.placeholder("x", "float32", ()) + 1, fg.Session(b.graph)
-    assert all(session.run(y, [np.float32(1)]) == 2 for _ in range(20_000))
-    assert session.explain(y) == "graph: python, because numpy proved to be faster"
+    y = b.placeholder("x", "float64", ())
+    for _ in range(100):
+        y = b.op("Counted", y)
+    session = fg.Session(b.graph)
+    assert until_compiled(session, y, [1.0]) == "graph: python, because too many of its steps would call numpy anyway"
+    assert session.run(y, [1.0]) == 101
 
 
 def test_a_seeded_random_op_goes_on_with_its_sequence_in_another_tier():
@@ -85,8 +88,10 @@ def test_a_seeded_random_op_goes_on_with_its_sequence_in_another_tier():
     for _ in range(40):
         y = y + x
     auto, python = fg.Session(b.graph), fg.Session(b.graph, "python")
-    assert all(auto.run(y, [np.zeros(())]) == python.run(y, [np.zeros(())]) for _ in range(10_000))
-    assert "until" not in auto.explain(y)
+    while "until" in auto.explain(y):
+        assert auto.run(y, [np.zeros(())]) == python.run(y, [np.zeros(())])
+        finish_compiling()
+    assert all(auto.run(y, [np.zeros(())]) == python.run(y, [np.zeros(())]) for _ in range(100))
 
 
 def test_trip_counts_are_not_baked_in(compiled):
@@ -96,13 +101,37 @@ def test_trip_counts_are_not_baked_in(compiled):
     assert len(compiled) == 1
 
 
-def test_a_value_that_a_shape_depends_on_is_guarded(compiled):
+def test_a_fed_shape_is_not_baked_in(compiled):
     b = fg.GraphBuilder()
     sizes, x = b.placeholder("sizes", "int64", (2,)), b.placeholder("x", "float32", (12,))
     y, session, feed = b.op("Reshape", x, sizes).sum(0), fg.Session(b.graph, "native"), np.arange(12, dtype=np.float32)
-    for shape in [(3, 4), (3, 4), (4, 3), (3, 4), (4, 3)]:
+    for shape in [(3, 4), (3, 4), (4, 3), (3, 4), (4, 3), (-1, 2)]:
         np.testing.assert_array_equal(session.run(y, [np.array(shape), feed]), feed.reshape(shape).sum(0))
+    assert len(compiled) == 1
+
+
+def test_each_value_of_a_fed_axis_gets_code_of_its_own(compiled):
+    b = fg.GraphBuilder()
+    y = b.op("ReduceSum", b.placeholder("x", "int64", (3, 4)), b.placeholder("axes", "int64", (1,)), keepdims=0)
+    session, feed = fg.Session(b.graph, "native", strict=True), np.arange(12).reshape(3, 4)
+    for axis in (0, 0, 1, 0, 1):
+        np.testing.assert_array_equal(session.run(y, [feed, np.array([axis])]), feed.sum(axis))
     assert len(compiled) == 2
+
+
+def test_sixty_lengths_cost_two_compilations(compiled):
+    b, random = fg.GraphBuilder(), np.random.default_rng(0)
+    tokens, mask = b.placeholder("tokens", "int64", (1, None)), b.placeholder("mask", "float32", (1, None))
+    table, places, weights = (b.constant(random.normal(size=(n, 8)).astype(np.float32)) for n in (50, 99, 8))
+    x = b.op("Gather", table, tokens) + places[: tokens.shape[1]]
+    heads = b.op("Transpose", b.op("Reshape", x @ weights, [0, 0, 2, 4]), perm=[0, 2, 1, 3])
+    scores = heads @ b.op("Transpose", heads, perm=[0, 1, 3, 2]) + mask[:, None, None]
+    y = (b.op("Softmax", scores) @ heads).mean(2)
+    native, scheduler = fg.Session(b.graph, "native", strict=True), fg.Session(b.graph, "scheduler")
+    for length in random.permutation(np.arange(1, 91))[:60]:
+        feeds = [random.integers(50, size=(1, length)), random.normal(size=(1, length)).astype(np.float32)]
+        np.testing.assert_allclose(native.run(y, feeds), scheduler.run(y, feeds), atol=1e-4)
+    assert len(compiled) <= 2
 
 
 @pytest.mark.parametrize("engine", ["native", "auto"])
@@ -112,7 +141,7 @@ def test_shapes_that_keep_changing_do_not_keep_compiling(engine, compiled):
     y = b.while_loop(lambda i, _: i < 5, lambda i, y: [i + 1, y + x], [0, x])[1]
     session = fg.Session(b.graph, engine)
     assert all((session.run(y, [np.ones(size, np.int64)]) == 6).all() for size in range(1, 1000))
-    assert len(compiled) <= 16
+    assert len(compiled) <= 2
 
 
 def test_names_stay_out_of_the_code(compiled):
@@ -158,28 +187,84 @@ def test_threads_share_a_session_while_it_changes_tier(engine):
     assert ": native" in session.explain(rows)
 
 
-def test_deep_nests_and_long_programs_keep_their_outer_part_in_python():
+def test_the_deepest_nest_of_loops_compiles():
     b = fg.GraphBuilder()
 
     def nest(depth, x):
-        return (
-            x + 1
-            if not depth
-            else b.while_loop(lambda i, _: i < 1, lambda i, y: [i + 1, nest(depth - 1, y)], [0, x])[1]
-        )
+        if not depth:
+            return x + 1
+        return b.while_loop(lambda i, _: i < 1, lambda i, y: [i + 1, nest(depth - 1, y)], [0, x])[1]
 
-    x = chain = b.placeholder("x", "int64", ())
-    for _ in range(2000):
-        chain = chain + 1
-    nested, session = nest(12, x), fg.Session(b.graph, "native")
-    assert (session.run(nested, [1]), session.run(chain, [1])) == (2, 2001)
-    assert "nests more than" in session.explain(nested).splitlines()[1]
-    assert session.explain(nested).endswith(": native")
-    assert "too long to compile" in session.explain(chain)
+    y = nest(64, b.placeholder("x", "int64", ()))
+    assert fg.Session(b.graph, "native", strict=True).run(y, [1]) == 2
 
 
-def test_explain_foresees_what_cannot_be_compiled():
+def test_a_deep_nest_whose_shapes_change_at_every_level():
     b = fg.GraphBuilder()
-    x = b.placeholder("x", "float16", (3,))
-    y = b.while_loop(lambda y: y.sum() < 9, lambda y: [y + y], [x], name="halves")[0]
-    assert "loop 'halves': python, because" in fg.Session(b.graph).explain(y)
+
+    def nest(depth, x):
+        if not depth:
+            return np.concatenate([x, x[-1:] + 1])
+        return b.while_loop(lambda i, _: i < 1, lambda i, y: [i + 1, nest(depth - 1, y)], [0, x])[1]
+
+    y = nest(64, b.placeholder("x", "int64", (1,)))
+    assert fg.Session(b.graph, "native", strict=True).run(y, [[1]]).tolist() == [1, 2]
+
+
+def test_a_deep_nest_of_branches():
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "int64", ())
+
+    def nest(depth):
+        return b.cond(x > depth, lambda: nest(depth + 1), lambda: x + depth) if depth < 110 else -x
+
+    y, session = nest(0), fg.Session(b.graph, "native")
+    assert [session.run(y, [n]) for n in (3, 200)] == [6, -200]
+
+
+@pytest.mark.parametrize(("shape", "steps"), [((), 20_000), ((None,), 3000)])
+def test_a_long_chain_of_steps_compiles(shape, steps):
+    b = fg.GraphBuilder()
+    x = y = b.placeholder("x", "int64", shape)
+    for _ in range(steps):
+        y = y + x
+    feed = np.ones([100] * len(shape), np.int64)
+    np.testing.assert_array_equal(fg.Session(b.graph, "native", strict=True).run(y, [feed]), feed * (steps + 1))
+
+
+@pytest.mark.parametrize("engine", ["native", "auto"])
+def test_explain_foresees_what_would_call_numpy(engine, calls, compiled):
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "float64", (None,))
+    [y] = b.while_loop(lambda y: y.sum() < 9, lambda y: [b.op("Counted", y, name="mine")], [x], name="first")
+    [z] = b.while_loop(lambda z: z.sum() < 99, lambda z: [z + z], [y], name="second")
+    whole, first, second = fg.Session(b.graph, engine).explain(z).splitlines()
+    assert all(re.search(r"calling numpy for Counted 'mine'.*no native form", line) for line in (whole, first))
+    assert "numpy" not in second
+    assert not calls and not compiled
+
+
+@pytest.mark.parametrize("shape", [None, (2, 3)])
+def test_explain_does_not_guess_at_what_depends_on_the_feeds(shape):
+    b = fg.GraphBuilder()
+    y = b.op("ReduceSum", b.placeholder("x", "float64", shape), b.placeholder("axes", "int64", (1,)))
+    assert fg.Session(b.graph, "native").explain(y) == "graph: native from the first run"
+
+
+@pytest.mark.parametrize("engine", ["native", "auto"])
+def test_no_run_starts_again(engine, calls):
+    b = fg.GraphBuilder()
+    n = b.placeholder("n", "int64", ())
+
+    def body(i, x):
+        # Its length changes late, and the work makes compiling pay.
+        x = b.op("Counted", x[: np.where(i < n - 5, 4, 3)])
+        for _ in range(20):
+            x = np.maximum(x, x[::-1])
+        return [i + 1, x]
+
+    y = b.while_loop(lambda i, _: i < n, body, [0, np.zeros(4)])[1]
+    session = fg.Session(b.graph, engine)
+    assert session.run(y, [20_000]).tolist() == [20_000] * 3
+    assert len(calls) == 20_000
+    assert "': native" in session.explain(y)

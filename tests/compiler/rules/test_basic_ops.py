@@ -140,7 +140,7 @@ def test_reductions(dtype, shape, random, keep):
 def test_products(dtype, rows, depth, columns, vector, random):
     a = data(random, dtype, (rows, depth)[vector == 1 :], edges=False)
     b = data(random, dtype, (depth, columns)[: 2 - (vector == 2)], edges=False)
-    agree(lambda _, a, b: a @ b, a, b, tolerance=200, wholly=dtype in FLOATS)
+    agree(lambda _, a, b: a @ b, a, b, tolerance=200)
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (2, 5, 33)])
@@ -228,7 +228,7 @@ def test_empty_tensors(shape):
         carried = b.while_loop(lambda i, _: i < 3, lambda i, y: [i + 1, y * x], [0, x])[1]
         return [carried, x.sum(), b.op("ReduceMax", x, [0]), b.op("Concat", x, x, axis=0), b.op("Transpose", x)]
 
-    assert "graph: native" in agree(build, np.ones(shape, np.float32), wholly=False)
+    agree(build, np.ones(shape, np.float32))
 
 
 @pytest.mark.parametrize(
@@ -240,7 +240,7 @@ def test_empty_tensors(shape):
         lambda b, x, y: b.op("MatMul", x, y),
         lambda b, x, y: b.op("Squeeze", x, [0]),
         lambda b, x, y: b.op("ReduceSum", x, [5]),
-        lambda b, x, y: b.op("Expand", x, [2**40, 2**20, 1, 1]),
+        lambda b, x, y: b.op("Expand", x, [2**20, 2**20, 1, 1]),
     ],
 )
 def test_shapes_that_do_not_fit_fail_as_on_the_scheduler(build):

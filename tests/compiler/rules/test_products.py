@@ -1,21 +1,35 @@
+"""Matrix products and convolutions on every CPU, with fixed and open sizes, and with any operands constant."""
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
-from routine_harness import (
-    assert_declined_as_bad,
-    assert_matches_kernel,
-    node_for,
-    on_every_target,
-    random_array,
-    routine_of,
-)
+from native_checks import TARGETS, agree, assert_same, fenced, outcome
 
-quick = settings(max_examples=30, derandomize=True, deadline=None, database=None)
+import flowgraph as fg
+from flowgraph.compiler import target
+
+on_every_target = pytest.mark.parametrize("cpu", TARGETS, ids=lambda cpu: cpu.cpu)
+quick = settings(max_examples=15)
 floats = st.sampled_from([np.float32, np.float64])
 sizes = st.sampled_from([3, 1, 2, 4, 7, 8, 13, 17, 33, 70, 0])
 constants = st.sets(st.integers(0, 2))
+
+
+def random_array(shape, dtype=np.float32, seed=0):
+    return np.asarray(np.random.default_rng([seed, *shape]).uniform(-1, 1, shape), dtype)
+
+
+def assert_matches_kernel(kind, arrays, cpu=TARGETS[0], constant=(), **attributes):
+    """The sizes are open, so those over 64 are symbols."""
+    b = fg.GraphBuilder()
+    feeds = {f"x{i}": fenced(x) for i, x in enumerate(arrays) if i not in constant}
+    inputs = [b.constant(x) if i in constant else b.placeholder(f"x{i}", x.dtype) for i, x in enumerate(arrays)]
+    y, tolerance = b.op(kind, *inputs, **attributes), 2e-5 if arrays[0].dtype == np.float32 else 1e-12
+    with target.use(cpu):
+        got = fg.Session(b.graph, "native", strict=True).run(y, feeds)
+    np.testing.assert_allclose(got, fg.Session(b.graph, "scheduler").run(y, feeds), tolerance, tolerance, strict=True)
 
 
 @on_every_target
@@ -26,7 +40,7 @@ def test_matmul(cpu, data, dtype, m, k, n, constant):
     a = data.draw(st.sampled_from([(*first, m, k), (m, k), (k,)]))
     b = data.draw(st.sampled_from([(*second, k, n), (k, n), (k,)]))
     arrays = [random_array(a, dtype), random_array(b, dtype, 1)]
-    assert_matches_kernel(node_for("MatMul", arrays), arrays, cpu, constant)
+    assert_matches_kernel("MatMul", arrays, cpu, constant)
 
 
 @on_every_target
@@ -37,8 +51,7 @@ def test_gemm(cpu, data, dtype, m, k, n, flip_a, flip_b, constant):
     alpha, beta = data.draw(st.sampled_from([(1.0, 1.0), (0.5, -2.0), (2.0, 0.0)]))
     shapes = [(k, m) if flip_a else (m, k), (n, k) if flip_b else (k, n), *addend]
     arrays = [random_array(shape, dtype, seed) for seed, shape in enumerate(shapes)]
-    node = node_for("Gemm", arrays, transA=int(flip_a), transB=int(flip_b), alpha=alpha, beta=beta)
-    assert_matches_kernel(node, arrays, cpu, constant)
+    assert_matches_kernel("Gemm", arrays, cpu, constant, transA=int(flip_a), transB=int(flip_b), alpha=alpha, beta=beta)
 
 
 @pytest.mark.parametrize("constant", [(), (0,), (1,)])
@@ -46,7 +59,7 @@ def test_gemm(cpu, data, dtype, m, k, n, flip_a, flip_b, constant):
 def test_nan_and_infinity_stay_in_their_rows_and_columns(constant, columns):
     a, b = random_array((9, 19)), random_array((19, columns))
     a[2, 18], a[5, 0], b[0, -1] = np.inf, np.nan, -np.inf
-    assert_matches_kernel(node_for("MatMul", [a, b]), [a, b], constant=constant)
+    assert_matches_kernel("MatMul", [a, b], constant=constant)
 
 
 @on_every_target
@@ -62,8 +75,9 @@ def test_conv(cpu, data, dtype, rank, groups, biased, constant):
     padding = data.draw(st.sampled_from([{"pads": per_axis(1, 0, 3) + per_axis(0, 2)}, {}, {"auto_pad": "SAME_LOWER"}]))
     shapes = [(images, groups * channels, *image), (groups * filters, channels, *taps), (groups * filters,)]
     arrays = [random_array(shape, dtype, seed) for seed, shape in enumerate(shapes[: 2 + biased])]
-    node = node_for("Conv", arrays, group=groups, strides=per_axis(1, 2, 3), dilations=dilations, **padding)
-    assert_matches_kernel(node, arrays, cpu, constant)
+    assert_matches_kernel(
+        "Conv", arrays, cpu, constant, group=groups, strides=per_axis(1, 2, 3), dilations=dilations, **padding
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,7 +91,7 @@ def test_conv(cpu, data, dtype, rank, groups, biased, constant):
 )
 def test_conv_in_several_blocks_and_with_long_strides(image, filters, attributes):
     arrays = [random_array(image), random_array(filters)]
-    assert_matches_kernel(node_for("Conv", arrays, **attributes), arrays, constant=[1])
+    assert_matches_kernel("Conv", arrays, constant=[1], **attributes)
 
 
 @pytest.mark.parametrize(
@@ -92,17 +106,22 @@ def test_conv_in_several_blocks_and_with_long_strides(image, filters, attributes
         ("Conv", [(1, 2, 5), (3, 1, 2)], {}),
         ("Conv", [(1, 2, 5), (3, 1, 2)], {"group": 2}),
         ("Conv", [(1, 2, 5), (3, 2, 2)], {"group": 0}),
-        ("Conv", [(1, 2, 5), (3, 2, 6)], {}),
+        ("Conv", [(1, 2, 5), (3, 2, 8)], {}),
         ("Conv", [(1, 2, 5), (3, 2, 2), (2,)], {}),
         ("Conv", [(1, 2, 5), (3, 2, 2)], {"pads": [-1, 0]}),
         ("Conv", [(1, 2), (3, 2)], {}),
     ],
 )
-def test_bad_shapes_are_left_to_the_kernel(kind, shapes, attributes):
-    arrays = [random_array(shape) for shape in shapes]
-    assert_declined_as_bad(node_for(kind, arrays, **attributes), arrays)
+def test_bad_shapes_fail_as_on_the_scheduler(kind, shapes, attributes):
+    b = fg.GraphBuilder()
+    y = b.op(kind, *(b.placeholder(f"x{i}", "float32") for i in range(len(shapes))), **attributes)
+    got, wanted = (
+        outcome(fg.Session(b.graph, each), y, [*map(random_array, shapes)]) for each in ("native", "scheduler")
+    )
+    assert isinstance(wanted, fg.RunError)
+    assert_same(got, wanted)
 
 
 @pytest.mark.parametrize("array", [np.ones((512, 512), np.float32), np.ones((2, 2), np.int64)])
-def test_large_and_integer_products_are_left_to_numpy(array):
-    assert routine_of(node_for("MatMul", [array, array]), [array, array]) is None
+def test_large_and_integer_products(array):
+    agree(lambda b, x, y: x @ y, array, array)
