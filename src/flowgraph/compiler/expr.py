@@ -451,6 +451,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "lt": np.less, "le": np.less_equal,
     "eq": np.equal, "min": np.minimum, "max": np.maximum, "shl": np.left_shift, "shr": np.right_shift,
     "sqrt": np.sqrt, "floor": np.floor, "ceil": np.ceil, "rint": np.rint, "trunc": np.trunc, "fdiv": np.divide,
+    "rem": np.fmod, "div": lambda a, b: (a - np.fmod(a, b)) // b,
 }  # fmt: skip
 _COMPARISONS = ("lt", "le", "eq")
 
@@ -534,8 +535,6 @@ def _floored(left: Operand, right: Operand) -> tuple[Expr, Expr]:
     a, b = alike(left, right)
     if a.is_tame and b.is_tame and b.low >= 0:
         return _divide_tame(a, b)
-    if a.op == b.op == "const" and b.data.all():
-        return number(a.data // b.data, a.dtype), number(a.data % b.data, a.dtype)
     quotient, remainder = apply("div", a, b), apply("rem", a, b)
     if a.dtype.kind == "u":
         return quotient, remainder
