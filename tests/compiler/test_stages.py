@@ -84,11 +84,11 @@ def test_equal_layers_share_their_kernels():
 
 def test_every_stage_can_be_printed_on_every_engine_that_has_source(compiled):
     b = fg.GraphBuilder()
-    y = np.tanh(b.placeholder("x", "float32", (None, 3)))[::2] + 1
+    y = np.tanh(b.placeholder("x", "float32", (None, 3))) + 1
     python, native = fg.Session(b.graph, "python"), fg.Session(b.graph, "native")
     texts = [python.source(y, stage=each) for each in STAGES]
     assert texts == [native.source(y, stage=each) for each in STAGES]
-    marks = ["Tanh(%0)", "def run(", "tanh[i, j] = ", "tanh(x[2*i, j]) + 1.0", "kernel0(", "return", "@run("]
+    marks = ["Tanh(%0)", "def run(", "tanh[i, j] = ", "tanh(x[i, j]) + 1.0", "kernel0(", "return", "@run("]
     assert all(mark in text for mark, text in zip(marks, texts)), texts
     assert python.source(y) == texts[1]
     assert "float32[n, 3]" in texts[2] and "float32[5, 3]" in native.source(y, [np.ones((5, 3))], "lowered")

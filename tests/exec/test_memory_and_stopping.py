@@ -81,8 +81,8 @@ loops = {
     "scattered": lambda: b.op("flowgraph.ListStack", loop(lambda i, items: b.op("flowgraph.ListScatter", items, [0], x[None] + i), rows)),
 }
 runs = {
-    "results": lambda: [x + 1, np.tile(x, 40), x[:3].sum()],
-    "failures": lambda: (np.tile(x, 9) + b.op("Wrapped", x[0]))[n],
+    "results": lambda: [x + 1, b.op("Tile", x, [40]), x[:3].sum()],
+    "failures": lambda: (b.op("Tile", x, [9]) + b.op("Wrapped", x[0]))[n],
     "limits": lambda: loop(lambda i, y: y[::-1] + 1, x),
 }
 feed = np.ones(1000)
