@@ -12,7 +12,8 @@ from flowgraph.compiler.declining import Declined
 from flowgraph.compiler.target import Target
 
 # The text comes fused and vectorised, so little of LLVM's usual pipeline would be worth its time.
-_PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg", "loop_rotate", "simplify_cfg")
+# Blocks are merged first, or `instruction_combine` would move loads to the next in reverse, which foils prefetching.
+_PASSES = ("always_inliner", "sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "simplify_cfg")
 _OPTIMISATION = 2
 
 
