@@ -21,6 +21,8 @@ from flowgraph.passes import pipeline
 
 END = 2**63 - 1
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 67]
+# For blocks, tiles and threads.
+LARGE_SIZES = [1, 3, 24, 64, 65, 130, 257, 300]
 
 
 class Known(NamedTuple):
@@ -60,6 +62,7 @@ class Writer:
         self.b, self.random = fg.GraphBuilder(), random
         self.op = self.b.op
         self.dtype = np.dtype(self.choose(["float32", "float32", "float64", "int32", "int64"]))
+        self.is_large = not self.below(4)
         makers = [getattr(self, name) for name in dir(self) if name.startswith("make_")]
         # A program of few kinds of ops combines them in more ways.
         self.makers = [self.make_arithmetic, *(self.choose(makers) for _ in range(self.choose([3, 6, 30])))]
@@ -241,6 +244,34 @@ class Writer:
             y = self.fitted(y, self.choose([[*batch, (x, x.rank - 1), None]] * 3 + [[(x, x.rank - 1)]]))
         return Known(self.small(x.value @ y.value), (*x.sizes[:-1], *y.sizes[1:][-1:]))
 
+    def make_centre(self, scope, x, y, axis):
+        """As in a softmax or a normalization."""
+        axis = self.choose([axis, -1])
+        shifted = self.small(x.value - x.value.sum(axis, self.dtype, keepdims=True))
+        return Known(self.small(shifted * (shifted > 0).sum(axis, self.dtype, keepdims=True)), x.sizes)
+
+    def make_iteration(self, scope, x, y, axis):
+        """A loop that is elementwise, or nearly so."""
+        x = self.filled(x, 0)
+        other, trips = self.like(y, x).value, self.number(scope) * 5 % 23
+
+        def look(v):
+            ways = [lambda: v.sum(dtype=self.dtype), lambda: v[(0,) * x.rank], lambda: (v > 2).any().astype(self.dtype)]
+            return self.op("Clip", self.choose([*ways, lambda: self.b.literal(1, self.dtype)])(), -9, 9)
+
+        def test(i, v, s):
+            return (i < trips) & self.choose(
+                [lambda: True, lambda: (v < 9).any(), lambda: s < 11, lambda: look(v) != 2]
+            )()
+
+        def body(i, v, s):
+            added = self.choose([1, s, i.astype(self.dtype), other])
+            return [i + 1, np.minimum(np.where(v > other, v + added, 1 - v), 12), np.minimum(s + look(v), 12)]
+
+        count, value, total = self.b.while_loop(test, body, [0, x.value, self.b.literal(0, self.dtype)])
+        scope.numbers.append(count)
+        return Known(self.small(value + total), x.sizes)
+
     def make_range(self, scope, x, y, axis):
         return fresh(self.small(self.op("Range", 0, self.number(scope), 1).astype(self.dtype)), 1)
 
@@ -343,9 +374,9 @@ class Writer:
 
     def feeds(self, shapes):
         while True:
-            sizes = {label: self.choose(SIZES) for label in "abc"}
+            sizes = {label: self.choose(LARGE_SIZES if self.is_large else SIZES) for label in "abc"}
             actual = [[sizes.get(each, each) for each in shape] for shape in shapes]
-            if max(map(np.prod, actual)) < 6000:
+            if max(map(np.prod, actual)) < (60_000 if self.is_large else 6000):
                 x, y = (fenced(self.random.integers(-3, 4, shape).astype(self.dtype)) for shape in actual)
                 return {"x": x, "y": y, "n": np.int64(self.below(6))}
 

@@ -24,3 +24,10 @@ def test_a_piece_whose_open_size_must_be_one():
         return b.op("Concat", x[:1], x.T[:n], axis=1), b.op("Concat", x[:, :1], x.T[:, :n], axis=0)
 
     agree(build, np.arange(4900, dtype=np.float32).reshape(70, 70), np.int64(1), open_shapes=True)
+
+
+def test_a_loop_that_is_elementwise_but_for_one_element():
+    def build(b, x):
+        return b.while_loop(lambda i, *_: i < 5, lambda i, v, s: [i + 1, v * 2 + 1, s + v[0]], [0, x, x[1]])
+
+    agree(build, np.arange(300))

@@ -120,7 +120,7 @@ class _Stretch:
         tensor: Tensor = load.data
         own = [each for each in load.args[1:] if each.high]
         is_aligned = expr.holds(load.args[0]) and (
-            tensor.size == 1 or (own == moving and tensor.size == expr.plain(self.size))
+            tensor.size == 1 or (own == moving != [] and tensor.size == expr.plain(self.size))
         )
         if tensor in known and is_aligned:
             return known[tensor]
