@@ -6,12 +6,15 @@ from collections.abc import Sequence
 
 from flowgraph.compiler.expr import Size, Tensor
 from flowgraph.compiler.forms import Callback
-from flowgraph.compiler.lowering.values import KEY, Handle, Value, crossing_of, fixed_sizes
+from flowgraph.compiler.lowering.values import KEY, Handle, Value, crossing_of, fixed_sizes, type_of
 from flowgraph.compiler.lowering.writing import current
 from flowgraph.compiler.sites import Delegation, is_native
-from flowgraph.control.structured import Apply
+from flowgraph.control.structured import Apply, Var
+from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT64
+from flowgraph.ir.inference import Facts
 from flowgraph.ir.types import UNKNOWN, TensorType, Type
+from flowgraph.ops.composite import scratch
 
 
 def delegate(step: Apply | None, inputs: Sequence[Value | None], types: Sequence[Type], reason: str) -> list[Value]:
@@ -36,6 +39,16 @@ def delegate(step: Apply | None, inputs: Sequence[Value | None], types: Sequence
     site = Delegation(writer.frames, step, ins, outs, shapes, reason)
     writer.steps.append(Callback(site, arguments, results, [*symbols, *results]))
     return outputs
+
+
+def looked_up(table: Array, positions: Tensor) -> Value:
+    """Entries of a table of strings. The host does only this last part of the present step."""
+    types = TensorType(table.dtype, table.shape), type_of(positions)
+    found = scratch(lambda b, *inputs: b.op("Gather", *inputs), list(map(Facts, types)))
+    assert found is not None
+    [node], result = found.nodes, found.outputs[0].type
+    step = Apply(node, [Var.of(table), Var(positions.name, types[1])], [Var("entries", result)], current.get().node)
+    return delegate(step, [Handle(None, types[0], table), positions], [result], "it gives strings")[0]
 
 
 def key_of(value: Value | None) -> Tensor:

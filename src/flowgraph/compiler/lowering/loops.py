@@ -84,6 +84,14 @@ class NestWriter:
         with self._inside(loop.body):
             yield loop.counter
 
+    def blocks(self, count: Size, size: int) -> Iterator[tuple[Size, Size]]:
+        """An `independent` loop over the start and the length of each block of up to `size` positions."""
+        if wrap(count).high <= size:
+            yield from ((0, count) for _ in self.independent(1))
+            return
+        for block in self.independent((count + size - 1) // size):
+            yield block * size, size if plain(count % size) == 0 else expr.minimum(count - block * size, size)
+
     def memory(self, dtype: DType, shape: Sequence[Size]) -> Callable[..., Expr]:
         """Working memory for the trips of an `independent` loop, as a function from a position to its element."""
         tensor = self.output(dtype, [expr.team("threads"), *shape])

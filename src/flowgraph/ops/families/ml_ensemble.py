@@ -145,7 +145,7 @@ def parse(node: Node) -> Ensemble:
         vote_starts=np.searchsorted(nodes.vote_nodes[votes], every_node),
         vote_targets=nodes.vote_targets[votes],
         vote_weights=nodes.vote_weights[votes].astype(dtype),
-        depth=_depth(children, is_leaf),
+        depth=len(branch_levels(children[:, :MISSING], is_leaf)),
         width=int(nodes.features[~is_leaf].max(initial=-1)) + 1,
         targets=targets,
         aggregate=aggregate,
@@ -268,15 +268,15 @@ def _members(modes: Array, splits: Array, listed: Array) -> tuple[Array, Array]:
     return owners[order], np.concatenate([listed[~ends], splits[singles]])[order]
 
 
-def _depth(children: Array, is_leaf: Array) -> int:
+def branch_levels(edges: Array, is_leaf: Array) -> list[Array]:
     """Peels off the branches whose parents are all gone, level by level. Those on a cycle remain."""
-    edges = children[:, :MISSING]
     parents = np.bincount(edges[~is_leaf].ravel(), minlength=len(edges))
-    level, depth = np.flatnonzero((parents == 0) & ~is_leaf), 0
+    level, levels = np.flatnonzero((parents == 0) & ~is_leaf), []
     while level.size:
+        levels.append(level)
         reached, counts = np.unique(edges[level], return_counts=True)
         parents[reached] -= counts
-        level, depth = reached[(parents[reached] == 0) & ~is_leaf[reached]], depth + 1
+        level = reached[(parents[reached] == 0) & ~is_leaf[reached]]
     if parents.any():
         raise ValueError("the nodes of a tree form a cycle")
-    return depth
+    return levels

@@ -25,7 +25,7 @@ _LISTS = {"strings": STRING, "int64s": INT64, "floats": FLOAT32}
 _CASTS = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": STRING}
 
 
-def _listed(attributes: Mapping[str, Any], prefix: str) -> Array:
+def listed(attributes: Mapping[str, Any], prefix: str) -> Array:
     """Whichever of `prefix_tensor`, `prefix_strings`, `prefix_int64s` and `prefix_floats` is set."""
     if f"{prefix}_tensor" in attributes:
         return np.ravel(attributes[f"{prefix}_tensor"])
@@ -43,10 +43,13 @@ def _per_feature(values: Array, x: Array) -> Array:
     return values if len(values) > 1 else values.reshape(())
 
 
+def offset_and_scale(attributes: Mapping[str, Any]) -> tuple[Array, Array]:
+    return np.array(attributes.get("offset") or [0], FLOAT32), np.array(attributes.get("scale") or [1], FLOAT32)
+
+
 @prepared("Scaler", domain=DOMAIN, infer=_as_floats)
 def scaler(node: Node) -> Kernel:
-    offset = np.array(node.attributes.get("offset") or [0], FLOAT32)
-    scale = np.array(node.attributes.get("scale") or [1], FLOAT32)
+    offset, scale = offset_and_scale(node.attributes)
 
     def run(x: Array) -> Any:
         x = x if x.dtype.kind == "f" else x.astype(FLOAT32)
@@ -55,10 +58,15 @@ def scaler(node: Node) -> Kernel:
     return run
 
 
+def imputation(attributes: Mapping[str, Any]) -> tuple[Array, float]:
+    """The new values, and the one that they replace."""
+    values = listed(attributes, "imputed_value")
+    return values, attributes["replaced_value_int64" if values.dtype == INT64 else "replaced_value_float"]
+
+
 @prepared("Imputer", domain=DOMAIN, infer=like_first_input)
 def imputer(node: Node) -> Kernel:
-    values = _listed(node.attributes, "imputed_value")
-    replaced = node.attributes["replaced_value_int64" if values.dtype == INT64 else "replaced_value_float"]
+    values, replaced = imputation(node.attributes)
 
     def run(x: Array) -> Array:
         return np.where(np.isnan(x) if math.isnan(replaced) else x == replaced, like(_per_feature(values, x), x), x)
@@ -108,7 +116,7 @@ def vectorize_features(*parts: Array, inputdimensions: tuple[int, ...] = ()) -> 
     return np.concatenate(padded, 1, dtype=FLOAT32)
 
 
-def _finder(keys: Array) -> Callable[[Array], Array]:
+def finder(keys: Array) -> Callable[[Array], Array]:
     """A function that gives each element's position among the keys, or -1. The last of equal keys wins."""
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
@@ -126,26 +134,34 @@ def _finder(keys: Array) -> Callable[[Array], Array]:
     return find
 
 
-def _translator(keys: Array, values: Array, default: Any) -> Kernel:
-    find = _finder(keys)
+def _table(keys: Array, values: Array, default: Any) -> tuple[Array, Array]:
+    """The keys, and their values followed by the default."""
     if len(keys) != len(values):
         raise ValueError("it must list as many values as keys")
-    table = np.append(values, np.array(default).astype(values.dtype))
+    return keys, np.append(values, np.array(default).astype(values.dtype))
+
+
+def _translator(keys: Array, table: Array) -> Kernel:
+    find = finder(keys)
     return lambda x: table[find(x.ravel())].reshape(x.shape)
 
 
 def _encoded_type(node: Node) -> list[Type]:
-    return [TensorType(_listed(node.attributes, "values").dtype, node.input(0).static_shape)]
+    return [TensorType(listed(node.attributes, "values").dtype, node.input(0).static_shape)]
 
 
-@prepared("LabelEncoder", domain=DOMAIN, infer=_encoded_type)
-def label_encoder(node: Node) -> Kernel:
-    attributes, values = node.attributes, _listed(node.attributes, "values")
+def label_table(attributes: Mapping[str, Any]) -> tuple[Array, Array]:
+    values = listed(attributes, "values")
     kind = kind_of(values.dtype)
     default = attributes["default_int64" if kind == "int" else f"default_{kind}"]
     if "default_tensor" in attributes:
         default = single(attributes["default_tensor"], "default_tensor")
-    return _translator(_listed(attributes, "keys"), values, default)
+    return _table(listed(attributes, "keys"), values, default)
+
+
+@prepared("LabelEncoder", domain=DOMAIN, infer=_encoded_type)
+def label_encoder(node: Node) -> Kernel:
+    return _translator(*label_table(node.attributes))
 
 
 @upgrade("LabelEncoder", domain=DOMAIN, before=2)
@@ -167,23 +183,25 @@ def _mapped_type(node: Node) -> list[Type]:
 def category_mapper(node: Node) -> Kernel:
     attributes = node.attributes
     strings, integers = (np.array(attributes.get(f"cats_{end}", ()), _LISTS[end]) for end in ("strings", "int64s"))
-    to_integers = _translator(strings, integers, attributes["default_int64"])
-    to_strings = _translator(integers, strings, attributes["default_string"])
+    to_integers = _translator(*_table(strings, integers, attributes["default_int64"]))
+    to_strings = _translator(*_table(integers, strings, attributes["default_string"]))
     return lambda x: (to_integers if x.dtype == STRING else to_strings)(x)
 
 
 def _one_hot_type(node: Node) -> list[Type]:
-    shape, categories = node.input(0).static_shape, _listed(node.attributes, "cats")
+    shape, categories = node.input(0).static_shape, listed(node.attributes, "cats")
     return [TensorType(FLOAT32, None if shape is None else (*shape, len(categories)))]
 
 
 @prepared("OneHotEncoder", domain=DOMAIN, infer=_one_hot_type)
 def one_hot_encoder(node: Node) -> Kernel:
-    categories = _listed(node.attributes, "cats")
-    find, columns = _finder(categories), np.arange(len(categories))
+    categories = listed(node.attributes, "cats")
+    find, columns = finder(categories), np.arange(len(categories))
 
     def run(x: Array) -> Any:
         places = find(x if x.dtype == STRING else x.astype(INT64))
+        # What NaN and huge floats become as integers depends on the processor.
+        places = np.where(abs(x) < 2.0**63, places, -1) if x.dtype.kind == "f" else places
         if not node.attributes["zeros"] and (places < 0).any():
             raise ValueError(f"{x[places < 0].item(0)!r} is not one of the categories")
         return (places[..., None] == columns).astype(FLOAT32)
