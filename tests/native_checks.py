@@ -118,3 +118,15 @@ def agree(build, *arrays, tolerance=0, wholly=True, open_shapes=False):
     assert_same(arrays, before)
     assert_same(outcome(session, fetches, [x if x.dtype.hasobject else fenced(x) for x in arrays]), wanted, tolerance)
     return session.explain(fetches)
+
+
+def agree_in_turn(build, *runs, tolerance=0):
+    """`agree` for several sets of feeds in one strict session. The sizes in which they differ become symbols."""
+    b = fg.GraphBuilder()
+    runs = [[np.asarray(each) for each in arrays] for arrays in runs]
+    fetches = build(b, *(b.placeholder(f"x{i}", x.dtype, [None] * x.ndim) for i, x in enumerate(runs[0])))
+    reference, session = fg.Session(b.graph, "scheduler"), fg.Session(b.graph, "native", strict=True)
+    for arrays in runs:
+        assert_same(
+            outcome(session, fetches, list(map(fenced, arrays))), outcome(reference, fetches, arrays), tolerance
+        )

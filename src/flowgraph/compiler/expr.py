@@ -68,7 +68,19 @@ def breathe() -> None:
 class Tensor:
     """A dense array in C order that is assigned once. One of rank 0 that `is_size` is a symbol for use in shapes."""
 
-    __slots__ = ("constant", "dtype", "feeds", "is_size", "known", "least", "name", "serial", "shape", "stored_as")
+    __slots__ = (
+        "constant",
+        "dtype",
+        "feeds",
+        "formula",
+        "is_size",
+        "known",
+        "least",
+        "name",
+        "serial",
+        "shape",
+        "stored_as",
+    )
 
     def __init__(self, name: str, dtype: DType, shape: Iterable[Size] = (), *, is_size: bool = False) -> None:
         self.name, self.dtype, self.is_size, self.serial = name, dtype, is_size, next_serial()
@@ -78,6 +90,8 @@ class Tensor:
         self.least = 0
         # The elements of a short tensor of integers, such as a shape, as far as they are made of sizes.
         self.known: list[Expr | None] | None = None
+        # The element at any position of a range that is made of sizes, for the rules that reason about indexes.
+        self.formula: Callable[..., Expr] | None = None
         # If it only reorders the axes of another tensor: that one, and which of its own axes each of those is.
         self.stored_as: tuple[Tensor, tuple[int, ...]] | None = None
         # The small feeds and the sizes of feeds that alone decide its value, if any do.

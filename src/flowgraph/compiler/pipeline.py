@@ -19,6 +19,7 @@ from flowgraph.compiler.target import Target
 from flowgraph.compiler.tidying import hoist, prune
 from flowgraph.compiler.verifier import verify
 from flowgraph.control.structured import Program
+from flowgraph.ir.graph import Node
 from flowgraph.passes import pipeline
 
 
@@ -27,6 +28,8 @@ class Compilation(NamedTuple):
     signature: Specialisation
     module: Module
     results: list[Crossing]
+    # As in `Lowered`.
+    drawing: list[Node]
     # The text after each stage, if that was asked for.
     stages: dict[str, str]
 
@@ -62,7 +65,9 @@ def translate(
             if keeps_text:
                 texts[name] = show(form)
         module = write_module(form, target)
-    return Compilation(signature, module, lowered.results, texts | {"llvm": module.text} if keeps_text else {})
+    return Compilation(
+        signature, module, lowered.results, lowered.drawing, texts | {"llvm": module.text} if keeps_text else {}
+    )
 
 
 def delegations(program: Program, signature: Specialisation) -> list[Delegation]:

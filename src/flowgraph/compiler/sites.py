@@ -52,7 +52,14 @@ class Given:
     value: Array | None
 
 
-Crossing: TypeAlias = Dense | Foreign | ListParts | Given
+@frozen
+class Flagged:
+    """An optional: whether it holds an element, and then the tensors of that."""
+
+    element: Crossing
+
+
+Crossing: TypeAlias = Dense | Foreign | ListParts | Given | Flagged
 
 
 class Passed(NamedTuple):

@@ -10,15 +10,21 @@ import os
 import struct
 import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from flowgraph.ir.arrays import Array
 from flowgraph.ir.graph import Node
 
 _WORD = 2**64
+# So many words of 64 bits say a draw.
+WORDS = 5
+# The normal distribution's tail is cut into the powers of two from this one on, and each of those into 2^7 pieces.
+_LEAST_POWER, _PIECE_BITS = -54, 7
 _current: ContextVar[Draws | None] = ContextVar("draws", default=None)
 # Moving a generator takes a tenth of the time of making one.
 _threads = threading.local()
@@ -51,6 +57,9 @@ class Draw(NamedTuple):
     run: int
     firing: int
 
+    def words(self) -> tuple[int, ...]:
+        return self.seed, self.rank, *divmod(self.run, _WORD), self.firing
+
     def generator(self) -> np.random.Generator:
         """It is good until this thread's next draw."""
         if not hasattr(_threads, "generator"):
@@ -79,10 +88,11 @@ class Draws:
         _current.reset(self._outer)
 
 
-def next_draw(node: Node) -> Draw:
+def next_draw(node: Node, count: int = 1) -> Draw:
+    """The first of so many."""
     draws, seed = _current.get() or Draws(0, {node.name: 0}), _seed(node)
     firing = draws.firings.get(node.name, 0)
-    draws.firings[node.name] = firing + 1
+    draws.firings[node.name] = firing + count
     return Draw(draws.entropy if seed is None else seed, draws.ranks[node.name], draws.run, firing)
 
 
@@ -90,3 +100,26 @@ def rewind() -> None:
     """Makes the current run draw again what it has drawn so far."""
     if (draws := _current.get()) is not None:
         draws.firings = {}
+
+
+@cache
+def quantiles() -> Array:
+    """The size of a normal draw with each tail's probability, at the ends and the middle of each piece."""
+    from statistics import NormalDist
+
+    steps = 2 << _PIECE_BITS
+    tails = np.ldexp(1 + np.arange(steps) / steps, np.arange(_LEAST_POWER, -1)[:, None])
+    return -np.array(list(map(NormalDist().inv_cdf, [*tails.ravel().tolist(), 0.5])))
+
+
+def standard_normal(u: Any, quantile: Callable[[Any], Any]) -> Any:
+    """The normal draw of a uniform one, within 1e-7, by a parabola through three of the `quantiles`.
+
+    Its arithmetic is rounded alike everywhere, so arrays and the compiler's expressions give the same bits.
+    """
+    centred, shift = u - (0.5 - 2.0**_LEAST_POWER), 52 - _PIECE_BITS
+    bits = (0.5 - abs(centred)).view(np.int64) - ((1023 + _LEAST_POWER) << 52)
+    piece, along = (bits >> shift) * 2, (bits & ((1 << shift) - 1)).astype(np.float64) * 2.0 ** (1 - shift)
+    first, middle, last = quantile(piece), quantile(piece + 1), quantile(piece + 2)
+    size = first + along * (middle - first + (along - 1) * ((first + last) * 0.5 - middle))
+    return size * (centred / abs(centred))

@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from attrs import evolve
+
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Size, Tensor
 from flowgraph.compiler.lowering import host
-from flowgraph.compiler.lowering.lists import with_rank
+from flowgraph.compiler.lowering.lists import blank, with_rank
 from flowgraph.compiler.lowering.shapes import filled, inverse, permuted
-from flowgraph.compiler.lowering.values import KEY, Handle, Listed, Value
-from flowgraph.compiler.lowering.writing import current, symbol
+from flowgraph.compiler.lowering.values import KEY, UNDECIDED, Handle, Listed, Maybe, Value
+from flowgraph.compiler.lowering.writing import current, scalar, symbol
 from flowgraph.compiler.rewriting import tensors_in
-from flowgraph.ir.dtypes import INT64, DType
+from flowgraph.ir.dtypes import BOOL, INT64, DType
 from flowgraph.ir.types import UNKNOWN, Type
 
 
@@ -33,6 +35,11 @@ class ListKind(NamedTuple):
     shape: tuple[Size | None, ...] | None
     is_full: bool
     declared: tuple[int, ...] | None
+    has_gaps: bool
+
+
+class MaybeKind(NamedTuple):
+    element: TensorKind | ListKind | None
 
 
 class HandleKind(NamedTuple):
@@ -40,7 +47,7 @@ class HandleKind(NamedTuple):
 
 
 # None is the kind of what is dead.
-Kind: TypeAlias = TensorKind | ListKind | HandleKind | None
+Kind: TypeAlias = TensorKind | ListKind | MaybeKind | HandleKind | None
 
 
 def is_older(size: Size | None, serial: int) -> bool:
@@ -53,32 +60,42 @@ def kind_of(value: Value | None, serial: int) -> Kind:
         return TensorKind(value.dtype, value.stored_as[1] if value.stored_as else tuple(range(value.ndim)))
     if isinstance(value, Listed):
         shape = value.shape and tuple(size if is_older(size, serial) else None for size in value.shape)
-        return ListKind(value.dtype, value.is_sequence, shape, value.is_full, value.declared)
+        return ListKind(value.dtype, value.is_sequence, shape, value.is_full, value.declared, value.has_gaps)
+    if isinstance(value, Maybe):
+        return _optional(kind_of(value.element, serial))
     return None if value is None else HandleKind(UNKNOWN)
+
+
+def _optional(kind: Kind) -> Kind:
+    return MaybeKind(kind) if isinstance(kind, TensorKind | ListKind | None) else kind
 
 
 def joined(one: Kind, other: Kind) -> Kind:
     if one is None or other is None:
         return one or other
+    if isinstance(one, MaybeKind) or isinstance(other, MaybeKind):
+        return _optional(joined(*(each.element if isinstance(each, MaybeKind) else each for each in (one, other))))
     if isinstance(one, TensorKind) and isinstance(other, TensorKind):
         if one.dtype == other.dtype and len(one.order) == len(other.order):
             return other if list(one.order) == sorted(one.order) else one
+    elif isinstance(one, ListKind) and isinstance(other, ListKind) and UNDECIDED in (one.dtype, other.dtype):
+        return other if one.dtype == UNDECIDED else one
     elif isinstance(one, ListKind) and isinstance(other, ListKind) and one[:2] == other[:2]:
         is_full = one.is_full and other.is_full
         if one.shape is None and other.shape is None:
             if one.declared == other.declared:
                 return one._replace(is_full=is_full)
         elif (shape := _joined_shape(one, other)) is not None:
-            return ListKind(one.dtype, one.is_sequence, shape, is_full, None)
+            return ListKind(one.dtype, one.is_sequence, shape, is_full, None, one.has_gaps or other.has_gaps)
     return HandleKind(UNKNOWN)
 
 
 def _joined_shape(one: ListKind, other: ListKind) -> tuple[Size | None, ...] | None:
-    blank, written = (one, other) if one.shape is None else (other, one)
+    empty, written = (one, other) if one.shape is None else (other, one)
     assert written.shape is not None
-    if blank.shape is None and blank.declared is None:
+    if empty.shape is None and empty.declared is None:
         return written.shape
-    sizes = blank.declared if blank.shape is None else blank.shape
+    sizes = empty.declared if empty.shape is None else empty.shape
     if sizes is None or len(sizes) != len(written.shape):
         return None
     return tuple(size if own == size or own == -1 else None for own, size in zip(sizes, written.shape))
@@ -90,18 +107,33 @@ def parts_of(value: Value | None, kind: Kind) -> list[Tensor] | None:
         return None
     if isinstance(kind, HandleKind):
         return [host.key_of(value)]
+    if isinstance(kind, MaybeKind):
+        flag, element = (value.flag, value.element) if isinstance(value, Maybe) else (scalar(True, BOOL), value)
+        return [flag, *(parts_of(element or _least(kind.element), kind.element) or ())]
     if isinstance(kind, TensorKind):
         assert isinstance(value, Tensor)
         return [permuted(value, kind.order)]
     assert isinstance(value, Listed)
-    return list((value if kind.shape is None else with_rank(value, len(kind.shape))).parts)
+    return list((value if kind.shape is None else with_rank(evolve(value, dtype=kind.dtype), len(kind.shape))).parts)
+
+
+def _least(kind: TensorKind | ListKind | None) -> Value | None:
+    if isinstance(kind, TensorKind):
+        return filled([0] * len(kind.order), expr.zero(kind.dtype))
+    return kind and blank(kind.dtype, 0, None, kind.is_sequence)
 
 
 def assembled(parts: Sequence[Tensor], kind: Kind) -> Value | None:
     if isinstance(kind, TensorKind):
         return permuted(parts[0], inverse(kind.order))
     if isinstance(kind, ListKind):
-        return Listed(kind.dtype, kind.is_sequence, kind.shape, kind.is_full, tuple(parts), kind.declared)
+        return Listed(
+            kind.dtype, kind.is_sequence, kind.shape, kind.is_full, tuple(parts), kind.declared, kind.has_gaps
+        )
+    if isinstance(kind, MaybeKind):
+        element = assembled(parts[1:], kind.element)
+        assert isinstance(element, Tensor | Listed | None)
+        return Maybe(parts[0], element)
     return kind and Handle(parts[0], kind.type)
 
 

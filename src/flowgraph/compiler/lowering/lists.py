@@ -12,10 +12,12 @@ from flowgraph.compiler.expr import Expr, Size, Tensor, holds, maximum, trusted,
 from flowgraph.compiler.lowering.loops import nest
 from flowgraph.compiler.lowering.shapes import filled, reshaped
 from flowgraph.compiler.lowering.values import Listed
-from flowgraph.compiler.lowering.writing import compute, size, vector
+from flowgraph.compiler.lowering.writing import compute, reduce, scalar, size, vector
 from flowgraph.ir.dtypes import DType
 
 UNSET = -1
+# The gaps in a store of so few elements do not matter.
+_SMALL_STORE = 4096
 
 
 def blank(dtype: DType, length: Size, declared: tuple[int, ...] | None, is_sequence: bool = False) -> Listed:
@@ -71,11 +73,15 @@ def sizes_of(items: Listed, at: Size, is_within: Expr | bool = True) -> list[Siz
 
 def reader(items: Listed, start: Expr, shape: Sequence[Size]) -> Callable[..., Expr]:
     """The element that lies at `start`, or zeros if it is unset, as a function of the position in it."""
+    if items.shape is None:
+        return lambda *_: expr.zero(items.dtype)
     return lambda *at: items.store.flat(start + expr.offset_of(at, shape), start >= 0)
 
 
 def resized(items: Listed, length: Size) -> Listed:
     """Cut short, or extended with unset elements."""
+    if expr.plain(length) == items.length:
+        return items
     is_full = items.is_full and holds(expr.wrap(length) <= items.length)
     if items.shape is None:
         return blank(items.dtype, length, items.declared, items.is_sequence)
@@ -83,13 +89,41 @@ def resized(items: Listed, length: Size) -> Listed:
         table = n.update(items.table, [length, items.table.shape[1]])
         for row in n.range(length - items.length):
             n.fill([table.shape[1]], lambda column, row=row: (table[items.length + row, column], UNSET))
-    return evolve(items, is_full=is_full, parts=(table, *items.parts[1:]))
+    has_gaps = items.has_gaps or not holds(expr.wrap(length) >= items.length)
+    return evolve(items, is_full=is_full, parts=(table, *items.parts[1:]), has_gaps=has_gaps)
+
+
+def compacted(items: Listed, before: Size) -> Listed:
+    """Closes the gaps of a store that has just grown past a power of two, if they make up most of it."""
+    if not items.has_gaps:
+        return items
+    used = expr.wrap(items.store.shape[0])
+    is_due = ((used ^ before) > before) & (used > maximum(items.length, _SMALL_STORE))
+
+    def room(row: Expr) -> Expr:
+        return where(start_of(items, row) >= 0, expr.product(sizes_of(items, row)), 0)
+
+    live = trusted(scalar(reduce("add", [size(where(is_due, items.length, 0))], room))[()])
+    is_due = scalar(is_due & (2 * live <= used))[()]
+    with nest() as n:
+        table, kept, end = n.update(items.table), n.output(items.dtype, [size(where(is_due, live, 0))]), n.local(0)
+        items = evolve(items, parts=(table, *items.parts[1:]))
+        for row in n.range(where(is_due, items.length, 0)):
+            start, count = n.local(start_of(items, row)), n.local(room(row))
+            n.fill([count], lambda at, start=start: (kept[end + at], items.store[start + at]))
+            n.set(table[row, 0], where(start >= 0, end, UNSET))
+            n.set(end, end + count)
+    with nest() as n:
+        store = n.update(items.store, [size(where(is_due, live, used))])
+        n.fill(kept.shape, lambda at: (store[at], kept[at]))
+    return evolve(items, parts=(table, store, items.usual))
 
 
 def written(items: Listed, at: Size | None, item: Tensor, add: bool = False) -> Listed:
     """With an element set or added to, or with one more at its end if `at` is None. The position must be in bounds."""
     shape, items = shape_with(items, item.shape), with_rank(items, item.ndim)
     used, length, is_set = items.store.shape[0], items.length, expr.number(False, bool)
+    has_gaps = items.has_gaps or (at is not None and None in shape)
     if at is None:
         at, length, start = length, length + 1, expr.wrap(used)
     else:
@@ -110,4 +144,6 @@ def written(items: Listed, at: Size | None, item: Tensor, add: bool = False) -> 
         n.fill(item.shape, assignment)
         for column, entry in enumerate([start, *item.shape]):
             n.set(table[at, column], entry)
-    return evolve(items, shape=shape, parts=(table, store, vector([1, *item.shape])))
+    return compacted(
+        evolve(items, shape=shape, parts=(table, store, vector([1, *item.shape])), has_gaps=has_gaps), used
+    )

@@ -21,6 +21,8 @@ from flowgraph.compiler.forms import Assign, For, If, Nest, Statement, Store, Wh
 from flowgraph.compiler.lowering.writing import current
 from flowgraph.ir.dtypes import BOOL, DType
 
+Assignment = tuple[Expr, Operand]
+
 
 class NestWriter:
     def __init__(self) -> None:
@@ -51,14 +53,16 @@ class NestWriter:
         if place.op != "const":
             self._body.append(Assign(place, value) if place.op == "local" else Store(place, value))
 
-    def fill(self, shape: Sequence[Size], assignment: Callable[..., tuple[Expr, Operand]]) -> None:
-        """Sets the place to the value that `assignment(*position)` gives, for all positions in any order."""
+    def fill(self, shape: Sequence[Size], assignment: Callable[..., Assignment | list[Assignment]]) -> None:
+        """Sets each place to the value that `assignment(*position)` gives it, for all positions in any order."""
         counters = [expr.index(size) for size in shape]
-        place, value = expr.alike(*assignment(*(expr.number(0) if each.high == 0 else each for each in counters)))
-        if place.op == "local":
-            self.set(place, value)
-        elif place.op != "const" and 0 not in map(plain, shape):
-            self._body.append(Store(place, value, counters))
+        given = assignment(*(expr.number(0) if each.high == 0 else each for each in counters))
+        for pair in given if isinstance(given, list) else [given]:
+            place, value = expr.alike(*pair)
+            if place.op == "local":
+                self.set(place, value)
+            elif place.op != "const" and 0 not in map(plain, shape):
+                self._body.append(Store(place, value, counters))
 
     @contextmanager
     def _inside(self, body: list[Statement]) -> Iterator[None]:

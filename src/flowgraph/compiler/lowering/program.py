@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 from attrs import frozen
 
 from flowgraph.compiler import expr, forms
@@ -13,25 +14,31 @@ from flowgraph.compiler.expr import Expr, Size, Tensor, fails, holds
 from flowgraph.compiler.lowering import host, joins
 from flowgraph.compiler.lowering.joins import Kind, Meeting, Outline
 from flowgraph.compiler.lowering.steps import from_constant, lower_step
-from flowgraph.compiler.lowering.values import KEY, Handle, Listed, Value, crossing_of
-from flowgraph.compiler.lowering.writing import StepWriter, current, pin
+from flowgraph.compiler.lowering.values import KEY, Handle, Listed, Maybe, Value, crossing_of
+from flowgraph.compiler.lowering.writing import StepWriter, current, pin, scalar
 from flowgraph.compiler.sites import Crossing, Dense, Foreign, ListParts, Stray
 from flowgraph.compiler.specialisation import MOST_PINNED_ELEMENTS, Expectation, Open, Specialisation
 from flowgraph.control.structured import Apply, Block, Branch, Loop, Program, Step, Var, walk
 from flowgraph.ir.dtypes import BOOL, INT64
-from flowgraph.ir.types import TensorType
+from flowgraph.ir.graph import Node
+from flowgraph.ir.types import OptionalType, TensorType
+from flowgraph.ops.draws import WORDS, is_random
 
 Values = list[Value | None]
 # A loop's body is gone through again until its variables' sizes settle, which multiplies where loops nest.
 _MOST_VISITS = 200
 # Each level takes a few of Python's frames in every stage.
 _MOST_NESTED = 100
+# Each doubles the code that follows it.
+_MOST_FORKS = 3
 
 
 @frozen(eq=False)
 class Lowered:
     program: forms.TensorProgram
     results: list[Crossing]
+    # The random nodes. The words of the next draw of each follow the other inputs, and the other results.
+    drawing: list[Node]
 
 
 def lower(program: Program, signature: Specialisation) -> Lowered:
@@ -40,7 +47,11 @@ def lower(program: Program, signature: Specialisation) -> Lowered:
         lowering = _Lowering(writer, _MOST_VISITS * sum(1 for _ in walk(program.block)))
         pairs = enumerate(zip(program.inputs, signature.parameters))
         inputs = [tensor for position, (var, each) in pairs for tensor in lowering.add_input(position, var, each)]
-        values = lowering.block(program.block)
+        stateful = _stateful(program.block.steps)
+        drawing = list({node.name: node for node in stateful if is_random(node)}.values())
+        draws = {node.name: Tensor(node.name, np.dtype(np.uint64), [WORDS]) for node in drawing}
+        writer.state = {node.name: draws.get(node.name) for node in stateful}
+        values = [*lowering.block(program.block), *(writer.state[name] or draws[name] for name in draws)]
         # The host could not tell a constant from a result of its own.
         results = [
             (Dense(each.dtype, each.ndim), [each]) if isinstance(each, Tensor) else crossing_of(each) for each in values
@@ -48,7 +59,14 @@ def lower(program: Program, signature: Specialisation) -> Lowered:
     finally:
         current.reset(token)
     block = forms.TensorBlock(writer.steps, [tensor for _, tensors in results for tensor in tensors])
-    return Lowered(forms.TensorProgram(inputs, block), [crossing for crossing, _ in results])
+    return Lowered(
+        forms.TensorProgram([*inputs, *draws.values()], block), [crossing for crossing, _ in results], drawing
+    )
+
+
+def _stateful(steps: list[Step]) -> list[Node]:
+    nodes = (step.node for step in walk(Block(steps)) if isinstance(step, Apply))
+    return [node for node in nodes if is_random(node) or node.kind.startswith("flowgraph.Stack")]
 
 
 class _Lowering:
@@ -59,6 +77,8 @@ class _Lowering:
         self.symbols: dict[Open, Tensor] = {}
         # Which sizes of each loop have been found to change. An inner loop starts from there on its next visit.
         self.labels: dict[Hashable, list[list[Any]]] = {}
+        # The branches whose results differ in rank, and how many of them have taken in the present step.
+        self.uneven, self.forks = set[Branch](), 0
 
     def add_input(self, position: int, var: Var, parameter: Expectation) -> list[Tensor]:
         def size_of(axis: int, size: int | Open) -> Size:
@@ -88,6 +108,9 @@ class _Lowering:
             )
         elif isinstance(crossing, Foreign):
             self.values[var] = Handle(Tensor(var.name, KEY, ()), var.type)
+        elif isinstance(var.type, OptionalType):
+            self.values[var] = Maybe(scalar(False, BOOL), None)
+            return []
         return crossing_of(self.values[var])[1]
 
     def value(self, var: Var | None) -> Value | None:
@@ -103,12 +126,20 @@ class _Lowering:
         is_flag = isinstance(value, Tensor) and (value.dtype, value.shape) == (BOOL, ())
         return value[()] if is_flag and isinstance(value, Tensor) else expr.number(False, BOOL)
 
-    def block(self, block: Block) -> Values:
+    def block(self, block: Block, *, may_fork: bool = True) -> Values:
+        """If it `may_fork`, the steps after a branch whose results differ in rank go into each of its arms."""
         self.depth += 1
         if self.depth > _MOST_NESTED:
             raise Declined(f"its loops and branches nest more than {_MOST_NESTED} deep")
-        for step in block.steps:
+        for at, step in enumerate(block.steps):
+            mark = self.writer.mark()
             self.step(step)
+            if may_fork and isinstance(step, Branch) and step in self.uneven and self.forks < _MOST_FORKS:
+                self.writer.undo(mark)
+                self.forks += 1
+                results = self.branch(step, Block(block.steps[at + 1 :], block.results))
+                self.depth, self.forks = self.depth - 1, self.forks - 1
+                return results
         self.depth -= 1
         self.writer.step, self.writer.is_guarded = None, False
         return list(map(self.value, block.results))
@@ -130,19 +161,40 @@ class _Lowering:
         elif not holds(test := self.test(step.test)):
             self.writer.steps.append(forms.Check(test, Stray(self.writer.frames)))
 
-    def branch(self, branch: Branch) -> Values:
+    def state_names(self, *steps: Step) -> list[str]:
+        """Of the state that some steps may change. Which stack a step takes shows only when it is lowered."""
+        nodes = _stateful(list(steps)) if self.writer.state else []
+        has_stacks = not all(map(is_random, nodes))
+        return list(self.writer.state if has_stacks else dict.fromkeys(node.name for node in nodes))
+
+    def with_state(self, values: Values, names: Sequence[str]) -> Values:
+        return [*values, *(self.writer.state[name] for name in names)]
+
+    def without_state(self, values: Values, names: Sequence[str]) -> Values:
+        """The inverse of `with_state`."""
+        count = len(values) - len(names)
+        self.writer.state.update(zip(names, values[count:]))
+        return values[:count]
+
+    def branch(self, branch: Branch, rest: Block | None = None) -> Values:
+        """Its results or, given a block that follows it, those of that."""
         test = self.test(branch.test)
         if holds(test) or fails(test):
+            self.uneven.discard(branch)
             return self.block(branch.then if holds(test) else branch.otherwise)
         serial, arms, rows = expr.next_serial(), [forms.TensorBlock(), forms.TensorBlock()], []
+        names = self.state_names(branch, *(rest.steps if rest else ()))
         for arm, block in zip(arms, (branch.then, branch.otherwise)):
             with self.writer.block(arm.steps):
-                rows.append(self.block(block))
+                self.values.update(zip(branch.outputs, row := self.block(block)))
+                rows.append(self.with_state(self.block(rest) if rest else row, names))
+        is_uneven = any(isinstance(a, Tensor) and isinstance(b, Tensor) and a.ndim != b.ndim for a, b in zip(*rows))
+        (self.uneven.add if is_uneven else self.uneven.discard)(branch)
         flag = self.value(branch.test)
         if isinstance(flag, Tensor) and not all(map(_have_one_shape, *rows)):
             pin(flag.feeds if flag.feeds and all(axis is None for _, axis in flag.feeds) else None)
         self.writer.steps.append(step := forms.TensorBranch(test, arms[0], arms[1], []))
-        return self.leave(arms, rows, serial, step.outputs)
+        return self.without_state(self.leave(arms, rows, serial, step.outputs), names)
 
     def leave(
         self, blocks: Sequence[forms.TensorBlock], rows: Sequence[Values], serial: int, outputs: list[Tensor]
@@ -175,7 +227,8 @@ class _Lowering:
 
     def loop(self, loop: Loop) -> Values:
         writer, serial, mark = self.writer, expr.next_serial(), self.writer.mark()
-        initial = list(map(self.value, loop.initial))
+        names = self.state_names(loop)
+        initial = self.with_state(list(map(self.value, loop.initial)), names)
         kinds = [joins.kind_of(each, serial) for each in initial]
         # For the variables that start dead, what they are later. For all tensors, which of their sizes change together.
         later: dict[int, list[Outline]] = {}
@@ -198,10 +251,13 @@ class _Lowering:
             carried = [[next(remaining) for _ in group] for group in groups]
             writer.frames += (loop.frame,)
             with writer.block(step.head.steps):
-                self.values.update(zip(loop.carried, map(joins.assembled, carried, kinds)))
-                leaving, step.test = self.block(loop.head), self.test(loop.test)
+                self.values.update(
+                    zip(loop.carried, self.without_state(list(map(joins.assembled, carried, kinds)), names))
+                )
+                leaving = self.with_state(self.block(loop.head, may_fork=False), names)
+                step.test = self.test(loop.test)
                 with writer.block(step.body.steps):
-                    following = self.block(loop.body)
+                    following = self.with_state(self.block(loop.body), names)
                     wider = [joins.joined(kind, joins.kind_of(each, serial)) for kind, each in zip(kinds, following)]
                     next_groups = list(map(joins.parts_of, following, wider))
                     if wider == kinds:
@@ -217,7 +273,7 @@ class _Lowering:
                 labels = finer
             else:
                 writer.steps.append(step)
-                return self.leave([step.end], [leaving], serial, step.outputs)
+                return self.without_state(self.leave([step.end], [leaving], serial, step.outputs), names)
 
 
 def _have_one_shape(one: Value | None, other: Value | None) -> bool:

@@ -9,7 +9,7 @@ from flowgraph.compiler import expr, rules
 from flowgraph.compiler.declining import Declined
 from flowgraph.compiler.expr import Tensor
 from flowgraph.compiler.lowering import host
-from flowgraph.compiler.lowering.values import Handle, Listed, Value, type_of
+from flowgraph.compiler.lowering.values import Handle, Listed, Value, constant_of, type_of
 from flowgraph.compiler.lowering.writing import Unreachable, current
 from flowgraph.compiler.rules.casts import cast, widened
 from flowgraph.compiler.sites import is_native
@@ -38,7 +38,7 @@ def lower_step(step: Apply, inputs: Operands) -> Operands:
 
 
 def _natively(step: Apply, inputs: Operands) -> Operands:
-    constants = [None if isinstance(each, Listed | None) else each.constant for each in inputs]
+    constants = [constant_of(each) for each in inputs]
     are_constant = all(array is not None or each is None for array, each in zip(constants, inputs))
     if are_constant and (arrays := passes.folded(step.node, constants)) is not None:
         return [from_constant(array, var.name) for array, var in zip(arrays, step.outputs)]
@@ -86,8 +86,8 @@ def _variables(step: Apply, inputs: Operands) -> list[Var | None]:
     """The step's inputs, with all that is known of them now."""
 
     def exact(var: Var, value: Value) -> Var:
-        type_ = var.type if isinstance(value, Handle) else type_of(value)
-        return Var(var.name, type_, None if isinstance(value, Listed) else value.constant)
+        type_ = type_of(value) if isinstance(value, Tensor | Listed) else var.type
+        return Var(var.name, type_, constant_of(value))
 
     return [None if var is None or value is None else exact(var, value) for var, value in zip(step.inputs, inputs)]
 

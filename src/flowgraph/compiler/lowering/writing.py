@@ -24,7 +24,7 @@ from flowgraph.compiler import expr
 from flowgraph.compiler.declining import Declined, FeedKey, Unpinned
 from flowgraph.compiler.expr import MOST_ELEMENTS, Expr, Operand, Size, Tensor, constant, fails, holds, plain, wrap
 from flowgraph.compiler.forms import Check, Compute, Step
-from flowgraph.compiler.lowering.values import Listed, Value, crossing_of
+from flowgraph.compiler.lowering.values import Listed, StackHandle, Value, constant_of, crossing_of
 from flowgraph.compiler.rewriting import parts_of, substitution, tensors_in
 from flowgraph.compiler.sites import Crossing, Failure, Given, Passed, Sketch
 from flowgraph.control.structured import Apply
@@ -36,6 +36,8 @@ from flowgraph.ir.graph import Node
 _MOST_KNOWN = 16
 # A size with more parts gets a name.
 _LARGEST_SIZE = 24
+
+_Mark = tuple[int, int, dict[str, Value | None]]
 
 
 class Unreachable(Exception):
@@ -56,6 +58,8 @@ class StepWriter:
         self.settled: dict[Expr, Tensor | None] = {}
         # The tensors that may get longer from trip to trip.
         self.growing: set[Tensor] = set()
+        # By a node's name, what it keeps between firings: its next draw, or the stack that it made.
+        self.state: dict[str, Value | None] = {}
 
     @property
     def node(self) -> Node | None:
@@ -64,10 +68,11 @@ class StepWriter:
     def tensor(self, dtype: DType, shape: Sequence[Size], *, is_size: bool = False) -> Tensor:
         return Tensor("size" if is_size else self.node.name if self.node else "value", dtype, shape, is_size=is_size)
 
-    def mark(self) -> tuple[int, int]:
-        return len(self.steps), len(self.settled)
+    def mark(self) -> _Mark:
+        return len(self.steps), len(self.settled), dict(self.state)
 
-    def undo(self, mark: tuple[int, int]) -> None:
+    def undo(self, mark: _Mark) -> None:
+        self.state = dict(mark[2])
         del self.steps[mark[0] :]
         while len(self.settled) > mark[1]:
             self.settled.popitem()
@@ -259,7 +264,7 @@ def check(condition: Operand, message: str | None = None, *numbers: Size, whole:
 
     def sketch(value: Value | None) -> Sketch | Crossing | None:
         if not isinstance(value, Tensor):
-            return None if isinstance(value, Listed) else Given(None if value is None else value.constant)
+            return None if isinstance(value, Listed | StackHandle) else Given(constant_of(value))
         is_short = value.dtype.kind in "iu" and isinstance(value.size, int) and value.size <= _MOST_KNOWN
         shown = tuple(map(note, elements(value))) if is_short and value.constant is None and not message else None
         return Sketch(value.dtype, tuple(map(note, value.shape)), value.constant if shown is None else shown)

@@ -113,7 +113,13 @@ class Builder:
 
     def put(self, parts: Sequence[Expr]) -> None:
         """Stores places and their values, which are given in turn."""
-        for place, value in zip(parts[::2], parts[1::2]):
+        places, values = parts[::2], parts[1::2]
+        if places[0].op != "const" and any(places[0].data in value.leaves for value in values[1:]):
+            # After a store, what the values share would be read and computed again.
+            kept = [expr.local(value.dtype, value.lanes) for value in values]
+            self.body += map(Assign, kept, values)
+            values = kept
+        for place, value in zip(places, values):
             self.store(place, value)
 
     def resolved(self, values: Sequence[Expr], *, along: bool = False, extra: Sequence[Statement] = ()) -> list[Expr]:

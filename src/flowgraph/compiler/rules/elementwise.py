@@ -78,7 +78,7 @@ def _modulo(a: Expr, b: Expr, *, fmod: int) -> Expr:
     return rest if fmod else apply("copysign", where(_is_opposed(rest, b), rest + b, rest), b)
 
 
-def _floor_divide(a: Expr, b: Expr) -> Expr:
+def floor_divide(a: Expr, b: Expr) -> Expr:
     if a.dtype.kind != "f":
         return a // b
     rest = apply("fmod", a, b)
@@ -162,7 +162,7 @@ def _gated(activation: Formula, gate: Tensor, value: Tensor, **attributes: Any) 
 
 for _name, _formula in FORMULAS.items():
     rule(_name)(partial(_by_formula, _formula))
-for _name, _formula in (("Div", _divide), ("Mod", _modulo), ("flowgraph.FloorDiv", _floor_divide)):
+for _name, _formula in (("Div", _divide), ("Mod", _modulo), ("flowgraph.FloorDiv", floor_divide)):
     rule(_name)(partial(_division, _formula))
 rule("GeGLU")(partial(_gated, gelu))
 rule("SwiGLU")(partial(_gated, swish))

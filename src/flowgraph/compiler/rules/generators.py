@@ -33,7 +33,9 @@ def _integer_count(first: Expr, last: Expr, step: Expr) -> Expr:
 def _range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int) -> Tensor:
     if start.dtype.kind == "i":
         first, last, step = map(integer, (start, limit, delta))
-        return compute([size(_integer_count(first, last, step))], lambda at: (first + at * step).astype(start.dtype))
+        result = compute([size(_integer_count(first, last, step))], lambda at: (first + at * step).astype(start.dtype))
+        result.formula = (lambda at: first + at * step) if first.is_tame and step.is_tame else None
+        return result
     first, last, step = (convert(single(each), FLOAT64) for each in (start, limit, delta))
     count = apply("ceil", (last - first) / step)
     check((count > -math.inf) & (count <= MOST_ELEMENTS), whole=True)

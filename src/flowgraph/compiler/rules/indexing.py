@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from flowgraph.compiler import expr
-from flowgraph.compiler.declining import Declined
 from flowgraph.compiler.expr import Expr, Size, Tensor, all_of, equal, maximum, minimum, trusted, where
 from flowgraph.compiler.lowering.loops import nest
 from flowgraph.compiler.lowering.shapes import filled
 from flowgraph.compiler.lowering.writing import (
     check,
+    check_all,
     check_shape,
     checked_shape,
     compute,
@@ -22,11 +22,11 @@ from flowgraph.compiler.lowering.writing import (
     reduce,
     scalar,
 )
-from flowgraph.compiler.rules.casts import FLOAT32, convert
+from flowgraph.compiler.rules.casts import FLOAT32, FLOAT64, cast, convert
 from flowgraph.compiler.rules.movement import replaced
 from flowgraph.compiler.rules.table import rule
-from flowgraph.ir.dtypes import BOOL, INT64
-from flowgraph.ops.common import axis_of, is_narrow
+from flowgraph.ir.dtypes import BOOL, INT64, kind_of
+from flowgraph.ops.common import axis_of, choice, is_narrow
 
 Lookup = Callable[..., Expr]
 
@@ -51,7 +51,7 @@ def checked_indexes(shape: Sequence[Size], given: Lookup, length: Size, axis: in
     message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
     if (count := expr.product(shape)) == 1:
         check(fits(only := wide(*[0] * len(shape))), message, only, length)
-    elif count != 0:
+    elif count != 0 and not expr.holds(fits(wide(*map(expr.index, shape)))):
         first = scalar(reduce("min", shape, lambda *at: where(fits(wide(*at)), count, expr.offset_of(at, shape))))[()]
         culprit = wide(*expr.position_of(trusted(minimum(first, maximum(count - 1, 0))), shape))
         check(first >= count, message, culprit, length)
@@ -83,7 +83,8 @@ def _constant_indexes(indices: Tensor, length: Size) -> Lookup | None:
 
 def _along(indices: Tensor, data_shape: Sequence[Size], axis: int) -> Lookup:
     length = data_shape[axis]
-    return _constant_indexes(indices, length) or checked_indexes(indices.shape, lambda *at: indices[at], length, axis)
+    given = indices.formula or (lambda *at: indices[at])
+    return _constant_indexes(indices, length) or checked_indexes(indices.shape, given, length, axis)
 
 
 @rule("Gather", keeps_dtypes=True)
@@ -141,8 +142,7 @@ def _gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int) -> Tensor:
 def _combined(how: str, old: Expr, new: Expr) -> Expr:
     if how == "none":
         return new
-    if how not in _COMBINERS:
-        raise Declined(f"the reduction {how!r} has no native form")
+    check(how in _COMBINERS)
     if old.dtype == BOOL:
         return old | new if how in ("add", "max") else old & new
     working = FLOAT32 if is_narrow(old.dtype) else old.dtype
@@ -151,6 +151,8 @@ def _combined(how: str, old: Expr, new: Expr) -> Expr:
 
 def scattered(data: Tensor, place: Callable[..., list[Size]], updates: Tensor, in_turn: int, how: str) -> Tensor:
     """Updates may meet at one place only if they differ in their first `in_turn` axes."""
+    if how == "mean":
+        return _averaged(data, place, updates, in_turn)
     with nest() as n:
         result = n.update(data)
         for outer in n.positions(updates.shape[:in_turn]):
@@ -161,6 +163,23 @@ def scattered(data: Tensor, place: Callable[..., list[Size]], updates: Tensor, i
 
             n.fill(updates.shape[in_turn:], assignment)
     return result
+
+
+def _averaged(data: Tensor, place: Callable[..., list[Size]], updates: Tensor, in_turn: int) -> Tensor:
+    """Each term is divided before it is added, so no sum can overflow."""
+    check(kind_of(data.dtype) in ("int", "float"))
+    one = expr.number(1, {"i": INT64, "u": np.uint64}[data.dtype.kind] if data.dtype.kind in "iu" else FLOAT64)
+    counts = scattered(filled(data.shape, one), place, filled(updates.shape, one), in_turn, "add")
+
+    def total(divide: Callable[[Expr, Expr], Expr]) -> Tensor:
+        first = compute(data.shape, lambda *at: divide(convert(data[at], one.dtype), counts[at]))
+        terms = compute(updates.shape, lambda *at: divide(convert(updates[at], one.dtype), counts[place(*at)]))
+        return scattered(first, place, terms, in_turn, "add")
+
+    if one.dtype == FLOAT64:
+        return cast(total(operator.truediv), data.dtype, saturate=0)
+    means, rests = total(operator.floordiv), total(operator.mod)
+    return compute(data.shape, lambda *at: (means[at] + rests[at] // counts[at]).astype(data.dtype))
 
 
 @rule("ScatterElements", keeps_dtypes=True)
@@ -183,3 +202,34 @@ def _scatter_add(shape: Tensor, indices: Tensor, updates: Tensor, *, axis: int) 
     check_shape(updates.shape, replaced(zeros.shape, axis, *indices.shape))
     index, end = _along(indices, zeros.shape, axis), axis + indices.ndim
     return scattered(zeros, lambda *at: [*at[:axis], index(*at[axis:end]), *at[end:]], updates, end, "add")
+
+
+@rule("TensorScatter", keeps_dtypes=True)
+def _tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int, mode: str) -> Tensor:
+    axis, wraps = axis_of(axis, cache.ndim), choice("mode", mode, {"linear": False, "circular": True})
+    check(axis > 0 and update.ndim == cache.ndim and expr.wrap(update.shape[axis]) <= cache.shape[axis])
+    check_shape(replaced(update.shape, axis), replaced(cache.shape, axis))
+    room, length = cache.shape[axis], update.shape[axis]
+    firsts = filled(cache.shape[:1], expr.number(0)) if starts is None else starts
+    check_shape(firsts.shape, cache.shape[:1])
+    fits = wraps | equal(length, 0)
+    check_all(firsts.shape, lambda at: (firsts[at] >= 0) & (fits | (firsts[at] <= room - length)), whole=True)
+
+    def place(*at: Expr) -> list[Size]:
+        first = firsts[at[0]]
+        return replaced(at, axis, (trusted(first % room) + at[axis]) % room if wraps else trusted(first) + at[axis])
+
+    return scattered(cache, place, update, 0, "none")
+
+
+@rule("ReverseSequence", keeps_dtypes=True)
+def _reverse_sequence(data: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
+    check({batch_axis, time_axis} == {0, 1} and data.ndim >= 2)
+    check_shape(lengths.shape, [data.shape[batch_axis]])
+    check_all(lengths.shape, lambda at: (lengths[at] >= 0) & (lengths[at] <= data.shape[time_axis]), whole=True)
+
+    def element(*at: Expr) -> Expr:
+        step, end = at[time_axis], trusted(lengths[at[batch_axis]])
+        return data[replaced(at, time_axis, where(step < end, end - 1 - step, step))]
+
+    return compute(data.shape, element)

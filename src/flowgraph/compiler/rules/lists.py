@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from attrs import evolve
 
 from flowgraph.compiler import expr
@@ -12,15 +13,16 @@ from flowgraph.compiler.expr import MOST_ELEMENTS, Expr, Size, Tensor, all_of, e
 from flowgraph.compiler.lowering import lists
 from flowgraph.compiler.lowering.loops import nest
 from flowgraph.compiler.lowering.shapes import filled
-from flowgraph.compiler.lowering.values import Listed
+from flowgraph.compiler.lowering.values import UNDECIDED, Listed, StackHandle
 from flowgraph.compiler.lowering.writing import (
     check,
     check_all,
     compute,
+    current,
+    integer,
     integers,
     reduce,
     scalar,
-    single,
     size,
     vector,
 )
@@ -28,17 +30,12 @@ from flowgraph.compiler.rules.table import rule
 from flowgraph.compiler.sites import is_native
 from flowgraph.ir.dtypes import INT64, from_code
 
-_NO_SHAPE = "an element was never written and its shape is unknown; give the list an element shape"
+NO_SHAPE = "an element was never written and its shape is unknown; give the list an element shape"
 _OUTSIDE = "index {} is out of bounds for a list of length {}"
 
 
 def _list_rule(name: str) -> Callable[..., object]:
     return rule(f"flowgraph.List{name}", keeps_dtypes=True)
-
-
-def _number(tensor: Tensor) -> Expr:
-    single(tensor)
-    return integers(compute((), lambda: tensor[(0,) * tensor.ndim]) if tensor.ndim else tensor)[0]
 
 
 def _length(given: Expr) -> Size:
@@ -56,7 +53,7 @@ def _position(items: Listed, at: Expr) -> Expr:
 def _new(length: Tensor | None = None, element_shape: Tensor | None = None, *, dtype: int) -> Listed:
     if not is_native(from_code(dtype)):
         raise Declined("its elements are not numbers")
-    count = 0 if length is None else _length(_number(length))
+    count = 0 if length is None else _length(integer(length))
     if element_shape is None or not element_shape.ndim:
         return lists.blank(from_code(dtype), count, None)
     if element_shape.constant is not None:
@@ -87,7 +84,7 @@ def _element_shape(items: Listed) -> Tensor:
 
 @_list_rule("Resize")
 def _resize(items: Listed, length: Tensor) -> Listed:
-    return lists.resized(items, _length(_number(length)))
+    return lists.resized(items, _length(integer(length)))
 
 
 def _shape_of_unset(items: Listed, hint: Tensor | None) -> tuple[Expr, list[Expr]]:
@@ -106,7 +103,7 @@ def _shape_of_unset(items: Listed, hint: Tensor | None) -> tuple[Expr, list[Expr
     return expr.number(True, bool), [where(b >= 0, b, a) for a, b in zip(own or (), told)] if is_alike else told
 
 
-def _shape_at(items: Listed, at: Size, is_within: Expr | bool, hint: Tensor | None) -> tuple[Expr, list[Expr]]:
+def shape_at(items: Listed, at: Size, is_within: Expr | bool, hint: Tensor | None) -> tuple[Expr, list[Expr]]:
     """Whether the shape of an element is known, and its sizes. Past the end, sizes that are not known count as 0."""
     has_rank, unset = _shape_of_unset(items, hint)
     is_known = (has_rank & all_of(each >= 0 for each in unset)) | ~expr.wrap(is_within, bool)  # type: ignore[arg-type]
@@ -122,8 +119,8 @@ def _shape_at(items: Listed, at: Size, is_within: Expr | bool, hint: Tensor | No
 
 
 def element_at(items: Listed, at: Size, hint: Tensor | None = None) -> Tensor:
-    is_known, sizes = _shape_at(items, at, True, hint)
-    check(is_known, _NO_SHAPE)
+    is_known, sizes = shape_at(items, at, True, hint)
+    check(is_known, NO_SHAPE)
     shape = list(map(size, sizes))
     if items.shape is None:
         return filled(shape, expr.zero(items.dtype))
@@ -133,20 +130,20 @@ def element_at(items: Listed, at: Size, hint: Tensor | None = None) -> Tensor:
 
 @_list_rule("Get")
 def _get(items: Listed, index: Tensor, element_shape: Tensor | None = None) -> Tensor:
-    return element_at(items, _position(items, _number(index)), element_shape)
+    return element_at(items, _position(items, integer(index)), element_shape)
 
 
 def stacked(items: Listed, count: Size, at: Callable[[Size], Size], hint: Tensor | None = None) -> Tensor:
     """The elements at `at(row)`, for so many rows."""
     has_any = expr.wrap(count) > 0
     first = where(has_any, trusted(reduce("max", [expr.minimum(count, 1)], lambda row: expr.wrap(at(row)))), 0)
-    shape = list(map(size, _shape_at(items, size(first), has_any, hint)[1]))
+    shape = list(map(size, shape_at(items, size(first), has_any, hint)[1]))
     if not items.is_full:
-        check_all([count], lambda row: _shape_at(items, at(row), True, hint)[0], _NO_SHAPE)
+        check_all([count], lambda row: shape_at(items, at(row), True, hint)[0], NO_SHAPE)
     if items.shape is None:
         return filled([count, *shape], expr.zero(items.dtype))
     if None in items.shape:
-        _check_alike(count, shape, lambda row: _shape_at(items, at(row), True, hint)[1])
+        _check_alike(count, shape, lambda row: shape_at(items, at(row), True, hint)[1])
     return compute(
         [count, *shape], lambda row, *rest: lists.reader(items, lists.start_of(items, at(row)), shape)(*rest)
     )
@@ -192,7 +189,7 @@ def _check_unset(items: Listed, at: Expr) -> None:
 
 @_list_rule("Set")
 def _set(items: Listed, index: Tensor, item: Tensor, *, grow: int, once: int) -> Listed:
-    given = _number(index)
+    given = integer(index)
     if grow:
         check(given >= 0, _OUTSIDE, given, items.length)
         items = _holding(items, given)
@@ -207,10 +204,23 @@ def _append(items: Listed, item: Tensor) -> Listed:
     return lists.written(items, None, item)
 
 
+def _counts_up(indices: Tensor) -> bool:
+    """Whether they are known to be 0, 1, 2 and so on."""
+    if indices.constant is not None:
+        return np.array_equal(indices.constant, np.arange(indices.constant.size))
+    return indices.formula is not None and indices.formula(at := expr.index(indices.size)) is at
+
+
 @_list_rule("Scatter")
 def _scatter(items: Listed, indices: Tensor, tensor: Tensor, *, grow: int, once: int, add: int) -> Listed:
     check(indices.ndim == 1 and tensor.ndim > 0 and equal(indices.size, tensor.shape[0]))
     count, *shape = tensor.shape
+    if _counts_up(indices) and (
+        items.shape is None or (items.store.shape == (0,) and items.length == count and not once)
+    ):
+        check(bool(grow) | (expr.wrap(count) <= items.length), _OUTSIDE, items.length, items.length)
+        return lists.resized(lists.from_rows(tensor), size(maximum(items.length, count)))
+    has_gaps = items.has_gaps or (items.shape is not None and not once)
     least, most = _bounds(indices)
     check(least >= 0, _OUTSIDE, least, items.length)
     items = _holding(items, maximum(most, -1)) if grow else items
@@ -237,7 +247,9 @@ def _scatter(items: Listed, indices: Tensor, tensor: Tensor, *, grow: int, once:
                 n.set(table[at, column], entry)
     if once:
         check(twice[()] < 0, "element {} is written a second time", twice[()])
-    return evolve(items, shape=common, parts=(table, store, vector([1, *shape])))
+    return lists.compacted(
+        evolve(items, shape=common, parts=(table, store, vector([1, *shape])), has_gaps=has_gaps), used
+    )
 
 
 # The gradient of a list is a list in which an element that is unset, or past the end, stands for zeros.
@@ -249,7 +261,7 @@ def _get_or(items: Listed, index: Tensor, default: Tensor) -> Tensor:
         return default
     if len(items.shape) != default.ndim:
         raise Declined("its default has another rank than the elements")
-    at = _number(index)
+    at = integer(index)
     is_within = (at >= 0) & (at < items.length)
     start = trusted(scalar(lists.start_of(items, trusted(at), is_within))[()], lists.UNSET)
     pairs = zip(lists.sizes_of(items, trusted(at), is_within), default.shape)
@@ -262,7 +274,7 @@ def _get_or(items: Listed, index: Tensor, default: Tensor) -> Tensor:
 def _add_at(items: Listed, index: Tensor, item: Tensor) -> Listed:
     if item.dtype.itemsize < 4:
         raise Declined("it adds narrow floats")
-    at = _number(index)
+    at = integer(index)
     check(at >= 0, "index {} is negative", at)
     return lists.written(_holding(items, at), trusted(at), item, add=True)
 
@@ -314,3 +326,38 @@ def _add_to(tensor: Tensor, items: Listed) -> Tensor:
 
     check_all([count], fits, "an element of the list has another shape than the slices of the tensor")
     return compute(tensor.shape, lambda row, *at: tensor[[row, *at]] + lists.reader(items, start_of(row), shape)(*at))
+
+
+# TensorFlow's stacks are lists that the lowering passes from step to step.
+
+
+def _stack_of(handle: StackHandle) -> Listed:
+    if not isinstance(items := current.get().state[handle.name], Listed):
+        raise Declined("the elements of its stack differ in dtype or rank")
+    return items
+
+
+@rule("flowgraph.StackNew")
+def _stack_new() -> StackHandle:
+    writer = current.get()
+    assert writer.step is not None
+    writer.state[writer.step.node.name] = lists.blank(UNDECIDED, 0, None)
+    return StackHandle(writer.step.node.name)
+
+
+@rule("flowgraph.StackPush", keeps_dtypes=True)
+def _stack_push(handle: StackHandle, x: Tensor) -> Tensor:
+    if (items := _stack_of(handle)).shape is not None and items.dtype != x.dtype:
+        raise Declined("the elements of its stack differ in dtype")
+    current.get().state[handle.name] = lists.written(evolve(items, dtype=x.dtype), None, x)
+    return x
+
+
+@rule("flowgraph.StackPop")
+def _stack_pop(handle: StackHandle, *, dtype: int) -> Tensor:
+    items = _stack_of(handle)
+    check(expr.wrap(items.length) > 0, "the stack is empty")
+    check(items.dtype == from_code(dtype), f"the stack holds {items.dtype}, not {from_code(dtype)}")
+    top = element_at(items, last := size(items.length - 1))
+    current.get().state[handle.name] = lists.resized(items, last)
+    return top

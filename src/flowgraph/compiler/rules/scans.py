@@ -49,7 +49,9 @@ def scan(
 
 
 def _cumulative(combine: Callable[[Expr, Expr], Expr], first: int, x: Tensor, axis: Tensor, **order: int) -> Tensor:
-    return scan(combine, first, x, axis_of(common.single(known(axis), "axis"), x.ndim), **order)
+    # Adding to -0 changes nothing, not even the sign of a zero.
+    start = -0.0 if first == 0 and x.dtype.kind == "f" and not order["exclusive"] else first
+    return scan(combine, start, x, axis_of(common.single(known(axis), "axis"), x.ndim), **order)
 
 
 rule("CumSum")(partial(_cumulative, operator.add, 0))
@@ -89,7 +91,8 @@ def _compress(data: Tensor, condition: Tensor, *, axis: int | None = None) -> Te
     rows, along = (reshaped(data, [data.size]), 0) if axis is None else (data, axis_of(axis, data.ndim))
     check(condition.ndim == 1)
     beyond = size(maximum(condition.size - rows.shape[along], 0))
-    check(~scalar(reduce("max", [beyond], lambda at: condition[rows.shape[along] + at]))[()], whole=True)
+    overshoots = scalar(reduce("max", [beyond], lambda at: condition[rows.shape[along] + at]))[()]
+    check(~overshoots | equal(expr.product(rows.shape[:along]), 0), whole=True)
     kept = positions_where(condition.shape, lambda at: condition[at])
     shape = replaced(rows.shape, along, kept.shape[1])
     return compute(shape, lambda *at: rows[replaced(at, along, trusted(kept[0, at[along]]))])

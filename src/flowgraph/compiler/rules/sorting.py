@@ -9,14 +9,17 @@ import numpy as np
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, equal, maximum, minimum, trusted, where
 from flowgraph.compiler.lowering.loops import NestWriter, nest
-from flowgraph.compiler.lowering.writing import check, compute, integer, size
-from flowgraph.compiler.rules.movement import replaced
+from flowgraph.compiler.lowering.shapes import reshaped
+from flowgraph.compiler.lowering.writing import check, check_shape, compute, integer, reduce, single, size
+from flowgraph.compiler.rules.movement import part, replaced
 from flowgraph.compiler.rules.table import rule
 from flowgraph.ir.dtypes import INT64, DType
 from flowgraph.ops.common import axis_of
 
 # A selection gathers at least so many more candidates than it wants before it sorts them.
 _SPARE = 8
+# It passes over so many elements at once if none of them is a candidate.
+_STRETCH = 64
 
 
 def sort_key(x: Expr) -> Expr:
@@ -25,6 +28,16 @@ def sort_key(x: Expr) -> Expr:
         return x.astype(np.uint8) if x.dtype.kind == "b" else x
     size_bits = abs(x).view(f"i{x.dtype.itemsize}")
     return where(equal(x, x), where(x < 0, -size_bits, size_bits), expr.range_of(size_bits.dtype)[1])
+
+
+def search(n: NestWriter, count: Size, is_before: Callable[[Expr], Expr]) -> Expr:
+    """The first position that is not before the one sought, or `count`."""
+    low, left = n.local(0), n.local(count)
+    with n.repeat(left > 0):
+        half = n.local(left >> 1)
+        n.set(low, where(is_before(low + trusted(half)), low + left - half, low))
+        n.set(left, half)
+    return low
 
 
 class Sorter:
@@ -40,6 +53,10 @@ class Sorter:
 
     def place(self, at: Size) -> Expr:
         return self._places[self.side + at]
+
+    def put(self, at: Size, key: Expr, place: Size) -> None:
+        self.n.set(self.key(at), key)
+        self.n.set(self.place(at), place)
 
     def sort(self, count: Size) -> None:
         n, keys, places = self.n, self._keys, self._places
@@ -64,17 +81,19 @@ def lowest(n: NestWriter, length: Size, k: Size, key: Callable[[Size], Expr]) ->
     """Sorts the `k` lowest keys to the front, of which there must be at least one. Of equal keys the first wins."""
     room = size(minimum(k + maximum(k, _SPARE), length))
     best = Sorter(n, key(0).dtype, room)
-    n.fill([k], lambda at: (best.key(at), key(at)))
-    n.fill([k], lambda at: (best.place(at), at))
+    n.fill([k], lambda at: [(best.key(at), key(at)), (best.place(at), at)])
     cursor, count, bar, is_first = n.local(k), n.local(k), n.local(key(0), is_index=False), n.local(True)
     with n.repeat(is_first | (cursor < length)):
         with n.repeat((cursor < length) & (count < room)):
-            candidate = n.local(key(cursor), is_index=False)
-            with n.when(is_first | (candidate < bar)):
-                n.set(best.key(count), candidate)
-                n.set(best.place(count), cursor)
-                n.set(count, count + 1)
-            n.set(cursor, cursor + 1)
+            stop = n.local(minimum(cursor + _STRETCH, length))
+            with n.when(~is_first & (reduce("min", [stop - cursor], lambda at: key(cursor + at)) >= bar)):
+                n.set(cursor, stop)
+            with n.repeat((cursor < stop) & (count < room)):
+                candidate = n.local(key(cursor), is_index=False)
+                with n.when(is_first | (candidate < bar)):
+                    best.put(count, candidate, cursor)
+                    n.set(count, count + 1)
+                n.set(cursor, cursor + 1)
         best.sort(count)
         n.set(count, k)
         n.set(bar, best.key(k - 1))
@@ -99,3 +118,110 @@ def _top_k(x: Tensor, k: Tensor, *, axis: int, largest: int, sorted: int) -> lis
                 best = lowest(n, x.shape[axis], count, key)
                 n.fill([count], lambda at, row=row, best=best: (indices[replaced(row, axis, at)], best.place(at)))
     return [compute(indices.shape, lambda *at: x[replaced(at, axis, trusted(indices[at]))]), indices]
+
+
+def _groups(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The distinct slices along the middle axis, in order: the first of each, each slice's number, and the counts."""
+    outer, length, inner = x.shape
+
+    def key(at: Size, column: Size) -> Expr:
+        first, last = expr.position_of(column, [outer, inner])
+        return sort_key(x[first, trusted(at), last])
+
+    with nest() as n:
+        firsts, inverse, counts = (n.output(INT64, [length]) for _ in range(3))
+        total, order, found = n.output(INT64, ()), Sorter(n, key(0, 0).dtype, length), n.local(0)
+        n.fill([length], lambda at: [(order.place(at), at), (counts[at], 0)])
+        for done in n.range(width := outer * inner):
+            n.fill([length], lambda at, done=done: (order.key(at), key(order.place(at), width - 1 - done)))
+            order.sort(length)
+        for at in n.range(length):
+            own, before = order.place(at), order.place(maximum(at - 1, 0))
+            is_same = reduce("min", [width], lambda k, own=own, before=before: equal(key(own, k), key(before, k)))
+            with n.when(
+                equal(at, 0) | ~(equal(order.key(at), order.key(maximum(at - 1, 0))) if width == 1 else is_same)
+            ):
+                n.set(firsts[found], own)
+                n.set(found, found + 1)
+            n.set(inverse[trusted(own)], found - 1)
+            n.set(counts[found - 1], counts[found - 1] + 1)
+        n.set(total[()], found)
+    return part(firsts, 0, 0, size(total[()])), inverse, part(counts, 0, 0, size(total[()]))
+
+
+def _by_appearance(firsts: Tensor, inverse: Tensor, counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    with nest() as n:
+        old, new, found = n.output(INT64, firsts.shape), n.output(INT64, firsts.shape), n.local(0)
+        for at in n.range(inverse.size):
+            with n.when(equal(firsts[inverse[at]], at)):
+                n.set(old[found], inverse[at])
+                n.set(new[inverse[at]], found)
+                n.set(found, found + 1)
+    return _taken(firsts, old), _taken(new, inverse), _taken(counts, old)
+
+
+def _taken(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    return compute(replaced(x.shape, axis, indices.size), lambda *at: x[replaced(at, axis, indices[at[axis]])])
+
+
+@rule("Unique")
+def _unique(x: Tensor, *, sorted: int, axis: int | None = None) -> list[Tensor]:
+    data, along = (reshaped(x, [x.size]), 0) if axis is None else (x, axis_of(axis, x.ndim))
+    sides = expr.product(data.shape[:along]), data.shape[along], expr.product(data.shape[along + 1 :])
+    groups = _groups(reshaped(data, sides))
+    groups = groups if sorted else _by_appearance(*groups)
+    return [_taken(data, groups[0], along), *groups]
+
+
+def _edges(box: list[Expr], center_point_box: int) -> list[Expr]:
+    """The two lower edges, the two upper ones, and the area."""
+    pairs = list(zip(box[:2], box[2:]))
+    low = [a - b / 2 if center_point_box else minimum(a, b) for a, b in pairs]
+    high = [a + b / 2 if center_point_box else maximum(a, b) for a, b in pairs]
+    return [*low, *high, (high[0] - low[0]) * (high[1] - low[1])]
+
+
+def _overlap(a: list[Expr], b: list[Expr]) -> Expr:
+    down, across = (maximum(minimum(a[k + 2], b[k + 2]) - maximum(a[k], b[k]), 0) for k in range(2))
+    return down * across / (a[4] + b[4] - down * across)
+
+
+@rule("NonMaxSuppression")
+def _non_max_suppression(
+    boxes: Tensor, scores: Tensor, most: Tensor | None = None, overlap: Tensor | None = None,
+    least: Tensor | None = None, *, center_point_box: int,
+) -> Tensor:  # fmt: skip
+    check(scores.ndim == 3)
+    batch, classes, length = scores.shape
+    check_shape(boxes.shape, [batch, length, 4])
+    limit = 0 if most is None else size(expr.clamp(integer(most), 0, length))
+    threshold = expr.zero(boxes.dtype) if overlap is None else single(overlap)
+    check((threshold >= 0) & (threshold <= 1), whole=True)
+    bar = None if least is None else single(least)
+    with nest() as n:
+        selected, total = n.output(INT64, [batch * classes * limit, 3]), n.output(INT64, ())
+        kept, order = n.output(boxes.dtype, [5, limit]), Sorter(n, sort_key(threshold).dtype, length)
+        n.set(total[()], 0)
+        for image, label in n.positions([batch, classes]):
+            count, cursor, found = n.local(0), n.local(0), n.local(0)
+            for box in n.range(length):
+                with n.when(bar is None or scores[image, label, box] > bar):
+                    order.put(count, sort_key(-scores[image, label, box]), box)
+                    n.set(count, count + 1)
+            order.sort(count)
+            with n.repeat((cursor < count) & (found < limit)):
+                box = n.local(trusted(order.place(cursor)))
+                own = list(map(n.local, _edges([boxes[image, box, k] for k in range(4)], center_point_box)))
+
+                def suppresses(at: Expr, own: list[Expr] = own) -> Expr:
+                    return _overlap([kept[k, at] for k in range(5)], own) > threshold
+
+                with n.when(~reduce("max", [found], suppresses)):
+                    for k, each in enumerate(own):
+                        n.set(kept[k, found], each)
+                    for k, each in enumerate((image, label, box)):
+                        n.set(selected[total[()], k], each)
+                    n.set(total[()], total[()] + 1)
+                    n.set(found, found + 1)
+                n.set(cursor, cursor + 1)
+    return part(selected, 0, 0, size(total[()]))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.compiler.sites import Crossing, Dense, Foreign, Given, ListParts, is_native
+from flowgraph.compiler.sites import Crossing, Dense, Flagged, Foreign, Given, ListParts, is_native
 from flowgraph.compiler.specialisation import Argument
 from flowgraph.ir.arrays import Array, as_token
 from flowgraph.ir.containers import TensorList
@@ -32,9 +32,9 @@ def plain_array(token: Any, dtype: DType) -> Array:
 def argument(token: Any, declared: Type, objects: Objects) -> Argument:
     if isinstance(token, np.ndarray | np.generic) and is_native(token.dtype):
         return Argument(Dense(token.dtype, token.ndim), [plain_array(token, token.dtype)])
-    if token is None and not isinstance(declared, OptionalType):
+    if token is None:
         return Argument(DEAD, [])
-    found = None
+    found, declared = None, declared.element if isinstance(declared, OptionalType) else declared
     if isinstance(token, TensorList):
         found = _items(token, False)
     elif (
@@ -80,6 +80,9 @@ def token_of(crossing: Crossing, arrays: Iterator[Array], objects: Objects) -> A
         return as_token(next(arrays))
     if isinstance(crossing, Foreign):
         return objects[int(next(arrays))]
+    if isinstance(crossing, Flagged):
+        is_present, element = next(arrays), token_of(crossing.element, arrays, objects)
+        return element if is_present else None
     table = next(arrays)
     if crossing.shape is None:
         return [] if crossing.is_sequence else TensorList(crossing.dtype, crossing.declared, len(table))

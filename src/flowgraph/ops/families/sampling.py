@@ -13,12 +13,21 @@ from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import DType, from_code, kind_of, name_of
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Kernel, Trait
-from flowgraph.ops.draws import next_draw
+from flowgraph.ops.draws import next_draw, quantiles, standard_normal
 from flowgraph.ops.registry import prepared
+
+# So many draws are shaped at a time, which keeps the steps between in the cache.
+_CACHED = 4096
 
 
 def _normal(generator: Generator, shape: tuple[int, ...], dtype: DType, *, mean: float, scale: float) -> Array:
-    return generator.normal(mean, scale, shape).astype(dtype)
+    if scale < 0:
+        raise ValueError(f"scale is {scale}, but must not be negative")
+    result = np.empty(shape, dtype)
+    for start in range(0, result.size, _CACHED):
+        part = result.reshape(-1)[start : start + _CACHED]
+        part[:] = standard_normal(generator.random(len(part)), quantiles().take) * scale + mean
+    return result
 
 
 def _uniform(generator: Generator, shape: tuple[int, ...], dtype: DType, *, low: float, high: float) -> Array:

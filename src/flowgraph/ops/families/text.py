@@ -125,7 +125,7 @@ def string_normalizer(node: Node) -> Kernel:
     return run
 
 
-class _Grams(NamedTuple):
+class Grams(NamedTuple):
     """The pool's n-grams of one length, as a trie that numpy can walk for all positions at once."""
 
     # For each depth, the sorted edges: a prefix's place in the depth above, times `base`, plus the next token.
@@ -135,7 +135,7 @@ class _Grams(NamedTuple):
     base: int
 
     @classmethod
-    def of(cls, grams: Array, columns: Array, base: int) -> _Grams:
+    def of(cls, grams: Array, columns: Array, base: int) -> Grams:
         edges, places = [], np.zeros(len(grams), np.int64)
         for tokens in grams.T:
             keys, firsts, places = np.unique(places * base + tokens, return_index=True, return_inverse=True)
@@ -153,27 +153,39 @@ class _Grams(NamedTuple):
         return found.nonzero()[0], self.columns[places[found]]
 
 
-def _tries(given: dict[str, Any], tokens: Array, unknown: int) -> list[_Grams]:
+def _tries(given: dict[str, Any], tokens: Array, unknown: int) -> list[Grams]:
     columns, tries, done = np.array(given["ngram_indexes"], np.int64), [], 0
     for length, (start, end) in enumerate(pairwise([*given["ngram_counts"], len(tokens)]), 1):
         count, rest = divmod(end - start, length)
         if rest or not 0 <= start <= end or done + count > len(columns) or columns.min() < 0:
             raise ValueError("ngram_counts and ngram_indexes do not describe the pool")
         if count and given["min_gram_length"] <= length <= given["max_gram_length"]:
-            tries.append(_Grams.of(tokens[start:end].reshape(count, length), columns[done : done + count], unknown + 1))
+            tries.append(Grams.of(tokens[start:end].reshape(count, length), columns[done : done + count], unknown + 1))
         done += count
     return tries
 
 
+class Pool(NamedTuple):
+    """What the attributes of a TfIdfVectorizer say."""
+
+    numbers: dict[Any, int]
+    tries: list[Grams]
+    weights: Array
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Pool:
+        pool = given.get("pool_strings") or given.get("pool_int64s", ())
+        numbers = {token: number for number, token in enumerate(dict.fromkeys(pool))}
+        tries = _tries(given, np.array([numbers[token] for token in pool], np.int64), len(numbers))
+        weights = np.ones(max(given["ngram_indexes"]) + 1, np.float32)
+        weights[list(given["ngram_indexes"])] = given.get("weights") or 1
+        return cls(numbers, tries, weights)
+
+
 @prepared("TfIdfVectorizer")
 def tf_idf_vectorizer(node: Node) -> Kernel:
-    given = node.attributes
-    pool = given.get("pool_strings") or given.get("pool_int64s", ())
-    numbers = {token: number for number, token in enumerate(dict.fromkeys(pool))}
-    tries = _tries(given, np.array([numbers[token] for token in pool], np.int64), len(numbers))
-    width = max(given["ngram_indexes"]) + 1
-    weights = np.ones(width, np.float32)
-    weights[list(given["ngram_indexes"])] = given.get("weights") or 1
+    numbers, tries, weights = Pool.of(given := node.attributes)
+    width = len(weights)
     weigh = choice(
         "mode", given["mode"], {"TF": np.positive, "IDF": lambda n: (n > 0) * weights, "TFIDF": weights.__mul__}
     )
