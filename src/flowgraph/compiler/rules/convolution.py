@@ -20,17 +20,16 @@ from flowgraph.compiler.rules.table import rule
 from flowgraph.compiler.rules.windows import (
     Window,
     channels_last,
+    fills_vectors,
     has_channels_last,
     overlap_add,
     rearranged,
     slides_onto,
+    with_channels_last,
 )
 from flowgraph.ir.dtypes import DType
 from flowgraph.ops import common
 from flowgraph.ops.families.sliding import image_sizes
-
-# So many elements use a vector well enough.
-_ENOUGH_LANES = 8
 
 
 def sum_of_products(extents: Sequence[Size], term: Callable[..., Expr]) -> Expr:
@@ -43,11 +42,6 @@ def sum_of_products(extents: Sequence[Size], term: Callable[..., Expr]) -> Expr:
     return reduce(
         "add", extents[:1], lambda first: sum_of_products(extents[1:], partial(term, first)).astype(FLOAT64)
     ).astype(dtype)
-
-
-def _fills_vectors(channels: Size, width: Size) -> bool:
-    """Whether vectors should hold channels, and not neighbours in a row."""
-    return wrap(channels).high >= min(wrap(width).high, _ENOUGH_LANES)
 
 
 def filters_of_a_group(w: Tensor, channels: Size, group: int) -> Size:
@@ -66,10 +60,10 @@ def convolve(
     fill = expr.zero(x.dtype) if fill is None else fill
     if group > 1 and count == w.shape[1] == 1:
         return _depthwise(x, w, window, dtype, fill)
-    order = channels_last(x.ndim) if _fills_vectors(count, shape[-1]) else None
+    order = channels_last(x.ndim) if fills_vectors(count, shape[-1]) else None
     read = window.padded(x, fill, order)
     # With the channels innermost in both factors, a row of taps is one run.
-    filters = permuted(rearranged(w, channels_last(w.ndim)), inverse(channels_last(w.ndim))) if order else w
+    filters = with_channels_last(w) if order else w
 
     def element(image: Expr, team: Expr, member: Expr, *stop: Expr) -> Expr:
         def term(channel: Expr, *tap: Expr) -> Expr:
@@ -90,7 +84,7 @@ def convolve(
 
 def _depthwise(x: Tensor, w: Tensor, window: Window, dtype: DType, fill: Expr) -> Tensor:
     """Each channel has one filter of its own."""
-    is_last = has_channels_last(x) or not _fills_vectors(window.stops[-1], x.shape[1])
+    is_last = has_channels_last(x) or not fills_vectors(window.stops[-1], x.shape[1])
     read = window.masked(x, fill) if is_last else window.padded(x, fill, None)
     filters = rearranged(w, [*range(1, w.ndim), 0])
 

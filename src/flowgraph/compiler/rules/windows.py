@@ -24,6 +24,8 @@ Reader = Callable[[Size, Size, Sequence[Size], Sequence[Size]], Expr]
 
 # No position overflows with strides, dilations and pads below this.
 _LONGEST_STEP = 1 << 31
+# So many elements use a vector well enough.
+_ENOUGH_LANES = 8
 _SYMBOLS = sliding.Arithmetic(lambda a, b: plain(expr.maximum(a, b)), lambda condition, *_: check(condition))
 
 
@@ -39,6 +41,11 @@ def has_channels_last(x: Tensor) -> bool:
     return order_of(x) == channels_last(x.ndim)
 
 
+def fills_vectors(size: Size, other: Size) -> bool:
+    """Whether vectors should go along an axis of this size, and not along the other."""
+    return wrap(size).high >= min(wrap(other).high, _ENOUGH_LANES)
+
+
 def rearranged(x: Tensor, order: Sequence[int]) -> Tensor:
     """A transpose that has memory of its own, where `permuted` would have its readers go against the grain."""
     if x.constant is not None:
@@ -49,6 +56,10 @@ def rearranged(x: Tensor, order: Sequence[int]) -> Tensor:
         y = n.output(x.dtype, [x.shape[axis] for axis in order])
         n.fill(y.shape, lambda *at: (y[at], x[[at[axis] for axis in inverse(order)]]))
     return y
+
+
+def with_channels_last(x: Tensor) -> Tensor:
+    return permuted(rearranged(x, order := channels_last(x.ndim)), inverse(order))
 
 
 def _checked(slides: list[Slide]) -> list[Slide]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -18,10 +18,10 @@ def triangle(distance: Array) -> Any:
     return np.maximum(1 - abs(distance), 0)
 
 
-def cubic(distance: Array, a: float = -0.75) -> Array:
+def cubic(distance: Any, a: float = -0.75, where: Callable[..., Any] = np.where) -> Any:
     """Keys' cubic convolution kernel."""
     d = abs(distance)
-    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0))
+    return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, where(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0))
 
 
 def nearest_taps(at: Array) -> Taps:

@@ -33,7 +33,7 @@ class _Axis(NamedTuple):
     end: Fraction = Fraction(1)
 
 
-def _as_meant(number: Any, size: int = 1) -> Fraction:
+def as_meant(number: Any, size: int = 1) -> Fraction:
     """A simple fraction that rounds to a float32, such as 3/5 for 0.6, which is stored as 0.60000002.
 
     One that makes a whole number of `size` comes first, since a scale is often a quotient of two sizes.
@@ -43,36 +43,62 @@ def _as_meant(number: Any, size: int = 1) -> Fraction:
     return next((each for each in simpler if np.float32(float(each)) == number), stored)
 
 
-# The step between the outputs' places in the input, and the place of the first.
-_Line = tuple[Fraction, Fraction]
-_ZERO = Fraction(0)
+class Scaling(NamedTuple):
+    """An axis in whole numbers, or in the compiler's symbols for them.
+
+    Its scale is `up / down`, and its region goes from `start / parts` to `end / parts`.
+    """
+
+    old: Any
+    new: Any
+    up: Any
+    down: Any
+    # 1 if the result has one element, else 0.
+    is_single: Any
+    start: int = 0
+    end: int = 1
+    parts: int = 1
+
+    def within(self, start: Fraction, end: Fraction) -> Scaling:
+        parts = math.lcm(start.denominator, end.denominator)
+        return self._replace(start=int(start * parts), end=int(end * parts), parts=parts)
 
 
-def _half_pixel(axis: _Axis, shift: Fraction = _ZERO) -> _Line:
-    return 1 / axis.scale, (1 / axis.scale - 1) / 2 + shift
+# An output's place in the input is `(step * index + first) / divisor`. By this one division of whole numbers, a place
+# that is on a pixel, or midway between two, is so exactly.
+_Line = tuple[Any, Any, Any]
 
 
-def _cropped(axis: _Axis) -> _Line:
-    first, last = axis.start * (axis.old - 1), axis.end * (axis.old - 1)
-    return (_ZERO, (first + last) / 2) if axis.new == 1 else ((last - first) / (axis.new - 1), first)
+def _half_pixel(axis: Scaling, shift: Any = 0) -> _Line:
+    return 2 * axis.down, axis.down - axis.up + shift, 2 * axis.up
 
 
-def _places(line: _Line, count: int) -> Array:
-    """By one division of whole numbers, so that a place that is on a pixel, or midway between two, is so exactly."""
-    step, first = line
-    parts = math.lcm(step.denominator, first.denominator)
-    return (np.arange(count) * float(step * parts) + float(first * parts)) / float(parts)
+def _cropped(axis: Scaling) -> _Line:
+    first = axis.start * (axis.new - 1) + (axis.start + axis.end) * axis.is_single
+    return (
+        (axis.end - axis.start) * (axis.old - 1),
+        first * (axis.old - 1),
+        axis.parts * (axis.new - 1 + 2 * axis.is_single),
+    )
 
 
-_COORDINATES: dict[str, Callable[[_Axis], _Line]] = {
+COORDINATES: dict[str, Callable[[Scaling], _Line]] = {
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda axis: _half_pixel(axis, (axis.old - axis.new / axis.scale) / 2),
-    "pytorch_half_pixel": lambda axis: _half_pixel(axis) if axis.new > 1 else (_ZERO, _ZERO),
-    "align_corners": lambda axis: (Fraction(axis.old - 1, max(axis.new - 1, 1)), _ZERO),
-    "asymmetric": lambda axis: (1 / axis.scale, _ZERO),
-    "tf_half_pixel_for_nn": lambda axis: _half_pixel(axis, Fraction(1, 2)),
+    "half_pixel_symmetric": lambda axis: _half_pixel(axis, axis.old * axis.up - axis.new * axis.down),
+    "pytorch_half_pixel": lambda axis: _half_pixel(axis, (axis.up - axis.down) * axis.is_single),
+    "align_corners": lambda axis: (axis.old - 1, 0, axis.new - 1 + axis.is_single),
+    "asymmetric": lambda axis: (axis.down, 0, axis.up),
+    "tf_half_pixel_for_nn": lambda axis: _half_pixel(axis, axis.up),
     "tf_crop_and_resize": _cropped,
 }
+
+
+def _places(axis: _Axis, locate: Callable[[Scaling], _Line]) -> Array:
+    scaling = Scaling(axis.old, axis.new, *axis.scale.as_integer_ratio(), int(axis.new == 1))
+    step, first, divisor = map(float, locate(scaling.within(axis.start, axis.end)))
+    return (np.arange(axis.new) * step + first) / divisor
+
+
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -94,7 +120,7 @@ def _resized_axes(shape: Sequence[int], scales: Any, sizes: Any, attributes: Map
     if _is_given(scales):
         if not ((scales > 0) & np.isfinite(scales)).all():
             raise ValueError(f"the scales {scales.tolist()} must be positive")
-        scales = [_as_meant(scale, max(size, 1)) for scale, size in zip(scales, old)]
+        scales = [as_meant(scale, max(size, 1)) for scale, size in zip(scales, old)]
         sizes = [size * scale for size, scale in zip(old, scales)]
     else:
         if (sizes < 0).any() or sizes[np.equal(old, 0)].any():
@@ -146,11 +172,11 @@ def resize(
     x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None, **attributes: Any
 ) -> Array:
     axes = _resized_axes(x.shape, scales, sizes, attributes)
-    locate = choice("coordinate_transformation_mode", attributes["coordinate_transformation_mode"], _COORDINATES)
+    locate = choice("coordinate_transformation_mode", attributes["coordinate_transformation_mode"], COORDINATES)
     if locate is _cropped:
         if roi is None or roi.shape != (2 * len(axes),):
             raise ValueError(f"roi must hold a start and an end for each of {len(axes)} axes")
-        bounds = np.array([_as_meant(each) for each in roi]).reshape(2, -1).T
+        bounds = np.array([as_meant(each) for each in roi]).reshape(2, -1).T
         axes = {index: axis._replace(start=a, end=b) for (index, axis), (a, b) in zip(axes.items(), bounds)}
     elif attributes["mode"] == "linear" and all(axis.new == axis.old for axis in axes.values()):
         # As in PyTorch, whatever the scales.
@@ -164,7 +190,7 @@ def resize(
     for index, axis in sorted(axes.items(), key=lambda item: (item[1].scale, -item[0])):
         if axis == _Axis(axis.old, axis.old, Fraction(1)):
             continue
-        at = _places(locate(axis), axis.new)
+        at = _places(axis, locate)
         if is_nearest:
             nearest = choice("nearest_mode", attributes["nearest_mode"], _ROUNDINGS)(at)
             y = y.take(nearest.astype(np.int64), index, mode="clip")
