@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from flowgraph.ops.common import axes_of, choice
 from flowgraph.ops.families import interpolation
 from flowgraph.ops.families.resizing import COORDINATES, Scaling, as_meant
 
+_WHOLE = Fraction(0), Fraction(1)
 _ceil = partial(apply, "ceil")
 _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "round_prefer_floor": lambda at: _ceil(at - 0.5),
@@ -57,13 +59,13 @@ def _whole(value: Expr) -> Size:
     return checked_shape([int(bounded.data) if bounded.op == "const" else bounded.astype(INT64)])[0]
 
 
-def _by_scale(old: Size, scale: np.float32) -> _Target:
+def _by_scale(old: Size, scale: float) -> _Target:
     """As `as_meant` does, for a size that may be a symbol."""
     check(0 < scale < math.inf)
     if scale.is_integer() and scale <= MOST_ELEMENTS:
         return _Target(checked_shape([old * int(scale)])[0], _real(int(scale)), _real(1))
     length = maximum(_real(old), 1)
-    nearest = apply("rint", length * float(scale))
+    nearest = apply("rint", length * scale)
     is_meant = equal((nearest / length).astype(FLOAT32), scale)
     up, down = (where(is_meant, a, _real(b)) for a, b in zip((nearest, length), as_meant(scale).as_integer_ratio()))
     return _Target(_whole(_real(old) * up / down), up, down)
@@ -88,7 +90,7 @@ def _targets(x: Tensor, scales: Tensor | None, sizes: Tensor | None, options: Ma
     check(len(given) == 1)
     check_shape(given[0].shape, [len(axes)])
     if given[0] is scales:
-        return dict(zip(axes, map(_by_scale, old, known(scales))))
+        return dict(zip(axes, map(_by_scale, old, known(scales).tolist())))
     return dict(zip(axes, _by_sizes(old, integers(given[0]), options["keep_aspect_ratio_policy"])))
 
 
@@ -106,7 +108,7 @@ class _Axis:
         return where(self.is_kept, _real(index), (_real(index) * step + first) / divisor)
 
     def is_inside(self, place: Expr) -> Expr:
-        return (place >= 0) & (place <= self.scaling.old - 1)
+        return all_of([place >= 0, place <= self.scaling.old - 1])
 
     def pixel(self, place: Expr) -> Expr:
         return maximum(expr.minimum(place, self.scaling.old - 1), 0).astype(INT64)
@@ -159,10 +161,10 @@ def _resize(
     targets, mode = _targets(x, scales, sizes, options), options["coordinate_transformation_mode"]
     shape = checked_shape([targets[n].size if n in targets else size for n, size in enumerate(x.shape)])
     are_same = {index: equal(target.size, x.shape[index]) for index, target in targets.items()}
-    crops, regions = mode == "tf_crop_and_resize", [(as_meant(0), as_meant(1))] * len(targets)
+    crops, regions = mode == "tf_crop_and_resize", [_WHOLE] * len(targets)
     if crops:
         check(roi is not None and equal(roi.size, 2 * len(targets)) & (roi.ndim == 1))
-        bounds = [] if roi is None else known(roi)
+        bounds = np.zeros(0) if roi is None else known(roi)
         check(bool(np.isfinite(bounds).all()))
         regions = list(zip(map(as_meant, bounds), map(as_meant, bounds[len(targets) :])))
     # As in PyTorch, whatever the scales.
@@ -170,7 +172,7 @@ def _resize(
     axes = {}
     for (index, (size, up, down)), region in zip(targets.items(), regions):
         scaling = Scaling(_real(x.shape[index]), _real(size), up, down, _real(equal(size, 1))).within(*region)
-        is_kept = is_unchanged | (are_same[index] & (up is down or equal(up, down)) & (region == (0, 1)))
+        is_kept = is_unchanged | (are_same[index] & (up is down or equal(up, down)) & (region == _WHOLE))
         if not expr.holds(is_kept):
             axes[index] = _Axis(scaling, size, mode, is_kept)
     if 0 in shape:
