@@ -43,7 +43,7 @@ SHARE = [np.float32(1 / 256), np.uint8(0)]
     ("op", "inputs", "attributes"),
     [
         ("QLinearAdd", [*quantized(3, 40), *quantized(40), *OUT], {}),
-        ("QLinearAdd", [*quantized(50, dtype="int8"), codes(dtype="int8"), scales(), None, scales(), np.int8(1)], {}),
+        ("QLinearAdd", [*quantized(50, dtype="int8"), *quantized(dtype="int8"), scales(), np.int8(1)], {}),
         ("QLinearMul", [*quantized(3, 40), *quantized(3, 1), *OUT], {}),
         ("QLinearSigmoid", [*quantized(300), *SHARE], {}),
         ("QLinearLeakyRelu", [*quantized(300), *OUT], {"alpha": 0.2}),
@@ -116,8 +116,11 @@ def test_narrow_weights(case):
     matches("MatMulNBits", inputs, tolerance=1e-4 if inputs[0].dtype == "float32" else 2e-3, **options)
 
 
-def test_narrow_weights_with_any_number_of_rows():
-    inputs, options = narrow_product((1, 80), 90, zeros="packed")
+@pytest.mark.parametrize(("level", "bits", "zeros"), [(0, 4, "packed"), (4, 4, "packed"), (4, 4, None), (4, 8, None)])
+def test_narrow_weights_with_any_number_of_rows(level, bits, zeros):
+    inputs, options = narrow_product((2, 80), 90, bits=bits, zeros=zeros)
+    options["accuracy_level"] = level
+    matches("MatMulNBits", inputs, tolerance=1e-4, **options)
     model, feeds = one_node_model("MatMulNBits", inputs, **DOMAIN, **options)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
     session = fg.Session(load(model), "native", strict=True)

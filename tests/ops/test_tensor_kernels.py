@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import flowgraph as fg
 from flowgraph.ir.containers import GrowingSequence
-from flowgraph.ops.families import packing, sequences
+from flowgraph.ops.families import gguf, sequences
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 HUGE = 2**40
@@ -74,9 +74,9 @@ def test_a_regex_takes_linear_time():
     assert not run("RegexFullMatch", "a" * 10_000 + "b", pattern="(a+)+")
 
 
-@pytest.mark.parametrize("format", packing._FORMATS)
+@pytest.mark.parametrize("format", gguf._FORMATS)
 def test_gguf_blocks_decode_as_in_the_reference(format):
-    elements, layout, _ = packing._FORMATS[format]
+    elements, layout, _ = gguf._FORMATS[format]
     size = np.dtype(",".join(field.partition(":")[2] for field in layout.split())).itemsize
     data = np.random.default_rng(1).integers(0, 256, 40 * size, np.uint8)
     attributes = {"format": format, "shape": [20, 2 * elements]}

@@ -10,7 +10,7 @@ polynomial and compared by reasoning. All other integers wrap, as in numpy.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -70,6 +70,7 @@ class Tensor:
 
     __slots__ = (
         "constant",
+        "dequantizes",
         "dtype",
         "feeds",
         "formula",
@@ -94,6 +95,8 @@ class Tensor:
         self.formula: Callable[..., Expr] | None = None
         # If it only reorders the axes of another tensor: that one, and which of its own axes each of those is.
         self.stored_as: tuple[Tensor, tuple[int, ...]] | None = None
+        # If a DequantizeLinear made it: the operands and the attributes of that.
+        self.dequantizes: tuple[Sequence[Any], Mapping[str, Any]] | None = None
         # The small feeds and the sizes of feeds that alone decide its value, if any do.
         self.feeds: frozenset[tuple[int, int | None]] | None = None
 

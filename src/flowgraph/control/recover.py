@@ -159,11 +159,11 @@ class _FrameTasks:
             return []
         arguments = iter(given)
         inputs = [None if value is None else next(arguments) for value in node.inputs]
+        step = Apply(node, inputs, [Var(value.name, value.type, None, value) for value in node.outputs])
         if (constants := _folded(node, inputs)) is not None:
-            return [None, *map(_constant, constants, node.outputs)]
-        outputs = [Var(value.name, value.type, None, value) for value in node.outputs]
-        self.nester.emit(Apply(node, inputs, outputs))
-        return [None, *outputs]
+            return [None, *step.folded_to(constants)]
+        self.nester.emit(step)
+        return [None, *step.outputs]
 
     def add_merge(self, merge: Node) -> None:
         self.refuse_silence(merge, merge.controls)

@@ -9,9 +9,9 @@ type may stand for it. Only in `Apply.inputs` does None mean an omitted input.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.graph import Node, Value
@@ -30,6 +30,8 @@ class Var:
     constant: Array | None = None
     # The graph's value that it holds, if it is not a flag.
     origin: Value | None = None
+    # The DequantizeLinear that it was folded from, whose integers machine code may read instead.
+    dequantizes: Apply | None = None
 
     def __repr__(self) -> str:
         return f"<var {self.name!r}: {self.type}>"
@@ -54,6 +56,12 @@ class Apply:
     def culprit(self) -> Node:
         """The node that an error names."""
         return self.stands_for or self.node
+
+    def folded_to(self, arrays: Sequence[Array]) -> list[Var | None]:
+        """Constants to stand for its outputs."""
+        source = self if self.node.kind == "DequantizeLinear" else None
+        pairs = zip(arrays, self.outputs)
+        return [evolve(Var.of(array, var.name, var.origin), dequantizes=source) for array, var in pairs]
 
 
 @define(eq=False)

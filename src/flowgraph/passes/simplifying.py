@@ -64,4 +64,4 @@ def _constants(step: Apply) -> Block | None:
     if not all(isinstance(var.type, TensorType) for var in step.outputs):
         return None
     arrays = folded(step.node, [None if var is None else var.constant for var in step.inputs])
-    return None if arrays is None else Block([], [Var.of(array, var.name) for array, var in zip(arrays, step.outputs)])
+    return None if arrays is None else Block([], step.folded_to(arrays))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from native_checks import agree, data
 
+import flowgraph as fg
 from flowgraph.compiler import target
 from flowgraph.ir.dtypes import as_dtype
 
@@ -121,3 +122,56 @@ def test_qlinear_matmul(random, dtype, columns):
     right = values((21, 40)), scales(random, columns), values(columns), scales(random) / 4, values(())
     inputs = values((2, 11, 21)), scales(random), values(())
     agree(lambda b, *left: b.op("QLinearMatMul", *left, *right).astype("float32"), *inputs)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "x_shape", "w_shape", "w_zero", "attributes"),
+    [
+        ("uint8", "int8", (2, 7, 9, 11), (20, 7, 3, 3), None, {"pads": [1, 2, 0, 1]}),
+        ("int8", "uint8", (1, 3, 9, 30), (5, 3, 3, 2), (5,), {"pads": [1, 1, 1, 1], "strides": [2, 1]}),
+        ("uint8", "uint8", (1, 16, 13), (18, 8, 3), (), {"group": 2, "auto_pad": "SAME_UPPER", "dilations": [2]}),
+        ("int8", "int8", (1, 19, 6, 6), (19, 1, 3, 3), (19,), {"group": 19, "pads": [1, 1, 1, 1]}),
+    ],
+)
+def test_convolutions_are_exact(cpu, random, left, right, x_shape, w_shape, w_zero, attributes):
+    w, zero = codes(random, right, w_shape), None if w_zero is None else codes(random, right, w_zero)
+    inputs = codes(random, left, x_shape), codes(random, left, ())
+    agree(lambda b, x, x_zero: b.op("ConvInteger", x, w, x_zero, zero, **attributes), *inputs)
+
+
+@pytest.mark.parametrize(("batch", "channels", "zeros"), [(70, 4, 9), (0, 4, 1), (1, 5, 1), (1, 4, 2)])
+def test_qlinear_conv_of_open_sizes(random, batch, channels, zeros):
+    image = codes(random, "uint8", (batch, channels, 5)), scales(random), np.uint8(100)
+    filters = codes(random, "int8", (9, 4, 2)), scales(random, 9), codes(random, "int8", zeros)
+    rest = np.float32(0.3), np.uint8(128), random.integers(-999, 999, 9).astype("int32")
+    agree(lambda b, *xs: b.op("QLinearConv", *xs, *rest, pads=[1, 0]), *image, *filters, open_shapes=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "x_shape", "w_shape", "axis", "attributes", "is_exact"),
+    [
+        ("MatMul", (2, 5, 90), (90, 30), -1, {}, True),
+        ("MatMul", (2, 5, 90), (90, 30), 0, {}, False),
+        ("Gemm", (90, 5), (30, 90), 0, {"transA": 1, "transB": 1}, True),
+        ("Conv", (1, 9, 6, 6), (30, 9, 3, 3), 0, {"pads": [1, 1, 1, 1]}, True),
+        ("Conv", (1, 9, 6, 6), (30, 9, 3, 3), 1, {}, False),
+    ],
+)
+def test_products_of_dequantised_bytes(random, op, x_shape, w_shape, axis, attributes, is_exact):
+    """Unless the scale varies within a sum, they are summed as integers, which rounds less than floats would."""
+    x, w, scale = codes(random, "uint8", x_shape), codes(random, "int8", w_shape), scales(random, w_shape[axis])
+
+    def build(b, x):
+        pair = (
+            b.op("DequantizeLinear", x, np.float32(1 / 64), np.uint8(7)),
+            b.op("DequantizeLinear", w, scale, axis=axis),
+        )
+        return b.op(op, *pair, **attributes)
+
+    agree(build, x, tolerance=2000)
+    if is_exact:
+        b = fg.GraphBuilder()
+        sums = b.op(op, x.astype("float64") - 7, w.astype("float64"), **attributes)
+        result = build(b, b.placeholder("x", "uint8", x_shape))
+        sums, got = fg.Session(b.graph, "native").run([sums, result], [x])
+        np.testing.assert_array_equal(got, sums.astype("float32") * (scale / 64).reshape(-1, *[1, 1] * (op == "Conv")))

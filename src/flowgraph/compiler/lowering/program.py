@@ -115,7 +115,9 @@ class _Lowering:
 
     def value(self, var: Var | None) -> Value | None:
         if var is not None and var.constant is not None and var not in self.values:
-            self.values[var] = from_constant(var.constant, var.name)
+            self.values[var] = made = from_constant(var.constant, var.name)
+            if var.dequantizes and isinstance(made, Tensor):
+                made.dequantizes = list(map(self.value, var.dequantizes.inputs)), var.dequantizes.node.attributes
         return None if var is None else self.values[var]
 
     def test(self, var: Var) -> Expr:

@@ -12,6 +12,7 @@ from flowgraph.compiler.lowering import host
 from flowgraph.compiler.lowering.values import Handle, Listed, Value, constant_of, type_of
 from flowgraph.compiler.lowering.writing import Unreachable, current
 from flowgraph.compiler.rules.casts import cast, widened
+from flowgraph.compiler.rules.table import SHORTCUTS
 from flowgraph.compiler.sites import is_native
 from flowgraph.control.structured import Apply, Var
 from flowgraph.ir.arrays import Array
@@ -72,7 +73,9 @@ def _by_rule(rule: rules.LoweringRule, step: Apply, inputs: Operands) -> Operand
     narrow = [each.dtype for each in inputs if isinstance(each, Tensor) and is_narrow(each.dtype)]
     if narrow and not rule.keeps_dtypes:
         inputs = [widened(each) if isinstance(each, Tensor) else each for each in inputs]
-    result = rule.function(*inputs, **step.node.attributes, **({"outputs": len(step.outputs)} if rule.counts else {}))
+    keywords = step.node.attributes | ({"outputs": len(step.outputs)} if rule.counts else {})
+    shortcut = SHORTCUTS.get(step.node.kind)
+    result = (shortcut and shortcut(*inputs, **keywords)) or rule.function(*inputs, **keywords)
     outputs = list(result if isinstance(result, list | tuple) else [result])[: len(step.outputs)]
     assert len(outputs) == len(step.outputs), step.node
     for position, (var, output) in enumerate(zip(step.outputs, outputs)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from flowgraph.compiler.lowering.writing import check, check_shape, checked_shap
 from flowgraph.compiler.rules.casts import FLOAT64
 from flowgraph.compiler.rules.elementwise import sigmoid
 from flowgraph.compiler.rules.movement import concat, part
-from flowgraph.compiler.rules.products import dot
+from flowgraph.compiler.rules.products import Multiply, dot
 from flowgraph.compiler.rules.reductions import PRODUCT_BLOCK, in_blocks
 from flowgraph.compiler.rules.table import rule
 from flowgraph.compiler.rules.windows import (
@@ -27,7 +28,6 @@ from flowgraph.compiler.rules.windows import (
     slides_onto,
     with_channels_last,
 )
-from flowgraph.ir.dtypes import DType
 from flowgraph.ops import common
 from flowgraph.ops.families.sliding import image_sizes
 
@@ -51,15 +51,15 @@ def filters_of_a_group(w: Tensor, channels: Size, group: int) -> Size:
 
 
 def convolve(
-    x: Tensor, w: Tensor, attributes: Mapping[str, Any], dtype: DType | None = None, fill: Expr | None = None
+    x: Tensor, w: Tensor, attributes: Mapping[str, Any], multiply: Multiply = operator.mul, fill: Expr | None = None
 ) -> Tensor:
-    """Without a bias. The factors are converted to `dtype`, and the padding of `x` holds `fill`."""
+    """Without a bias. The padding of `x` holds `fill`."""
     window, group = Window(x.shape[2:], w.shape[2:], attributes), attributes["group"]
-    count, rank, dtype = filters_of_a_group(w, x.shape[1], group), len(window.taps), dtype or x.dtype
+    count, rank = filters_of_a_group(w, x.shape[1], group), len(window.taps)
     shape = checked_shape([x.shape[0], w.shape[0], *window.stops])
     fill = expr.zero(x.dtype) if fill is None else fill
     if group > 1 and count == w.shape[1] == 1:
-        return _depthwise(x, w, window, dtype, fill)
+        return _depthwise(x, w, window, multiply, fill)
     order = channels_last(x.ndim) if fills_vectors(count, shape[-1]) else None
     read = window.padded(x, fill, order)
     # With the channels innermost in both factors, a row of taps is one run.
@@ -68,7 +68,7 @@ def convolve(
     def element(image: Expr, team: Expr, member: Expr, *stop: Expr) -> Expr:
         def term(channel: Expr, *tap: Expr) -> Expr:
             pixel = read(image, team * w.shape[1] + channel, stop, tap)
-            return pixel.astype(dtype) * filters[[team * count + member, channel, *tap]].astype(dtype)
+            return multiply(pixel, filters[[team * count + member, channel, *tap]])
 
         if order is None:
             return sum_of_products(w.shape[1:], term)
@@ -82,7 +82,7 @@ def convolve(
     return permuted(reshaped(teams, [shape[axis] for axis in order]), inverse(order))
 
 
-def _depthwise(x: Tensor, w: Tensor, window: Window, dtype: DType, fill: Expr) -> Tensor:
+def _depthwise(x: Tensor, w: Tensor, window: Window, multiply: Multiply, fill: Expr) -> Tensor:
     """Each channel has one filter of its own."""
     is_last = has_channels_last(x) or not fills_vectors(window.stops[-1], x.shape[1])
     read = window.masked(x, fill) if is_last else window.padded(x, fill, None)
@@ -90,8 +90,7 @@ def _depthwise(x: Tensor, w: Tensor, window: Window, dtype: DType, fill: Expr) -
 
     def element(image: Expr, channel: Expr, *stop: Expr) -> Expr:
         return sum_of_products(
-            window.taps,
-            lambda *tap: read(image, channel, stop, tap).astype(dtype) * filters[[0, *tap, channel]].astype(dtype),
+            window.taps, lambda *tap: multiply(read(image, channel, stop, tap), filters[[0, *tap, channel]])
         )
 
     return compute_as(channels_last(x.ndim) if is_last else None, [*x.shape[:2], *window.stops], element)

@@ -28,7 +28,7 @@ def _recut(x: Tensor, axis: int, old_width: int, new_width: int, count: Size, dt
             bits, shift = _padded(x, at, axis, place), place * old_width - at[axis] * new_width
             return where(shift < 0, bits >> (-shift).astype(_UINT64), bits << shift.astype(_UINT64))
 
-        return (reduce("add", [-(-new_width // old_width) + 1], share) & 2**new_width - 1).astype(dtype)
+        return (reduce("add", [-(-new_width // old_width) + 1], share) & (1 << new_width) - 1).astype(dtype)
 
     return compute(replaced(x.shape, axis, count), element)
 

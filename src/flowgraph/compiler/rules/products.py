@@ -49,15 +49,17 @@ def _gemm(
     a: Tensor, b: Tensor, c: Tensor | None = None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Tensor:
     check(b.ndim == 2)
-    result = matmul(_swapped(a) if transA else a, _swapped(b) if transB else b)
+    return scaled_sum(matmul(_swapped(a) if transA else a, _swapped(b) if transB else b), c, alpha, beta)
 
+
+def scaled_sum(product: Tensor, c: Tensor | None, alpha: float, beta: float) -> Tensor:
     def scaled(x: Tensor, factor: float) -> Tensor:
         return x if factor == 1 else elementwise(lambda v: v * factor, x if x.dtype.kind == "f" else cast(x, FLOAT64))
 
-    result = scaled(result, alpha)
+    result = scaled(product, alpha)
     if c is not None and beta != 0:
         check_broadcasts(c.shape, result.shape)
         term = scaled(c, beta)
         working = FLOAT64 if FLOAT64 in (result.dtype, term.dtype) else result.dtype
         result = elementwise(lambda x, y: x.astype(working) + y.astype(working), result, term)
-    return cast(result, a.dtype)
+    return cast(result, product.dtype)

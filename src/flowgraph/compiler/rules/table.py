@@ -18,6 +18,18 @@ class LoweringRule(NamedTuple):
 
 
 RULES: dict[str, LoweringRule] = {}
+SHORTCUTS: dict[str, Callable[..., Any]] = {}
+
+
+def shortcut(kind: str) -> Callable[[Function], Function]:
+    """Registers a function that is asked before the op's rule. It gives None, unless it knows a better way."""
+
+    def decorate(function: Function) -> Function:
+        assert kind not in SHORTCUTS, kind
+        SHORTCUTS[kind] = function
+        return function
+
+    return decorate
 
 
 def rule(*kinds: str, keeps_dtypes: bool = False, takes_constants: bool = False) -> Callable[[Function], Function]:

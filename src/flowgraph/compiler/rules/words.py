@@ -9,11 +9,11 @@ import numpy as np
 
 from flowgraph.compiler import expr, target
 from flowgraph.compiler.expr import Expr, Tensor, constant
-from flowgraph.compiler.lowering.shapes import elementwise, stretched
-from flowgraph.compiler.lowering.writing import compute
+from flowgraph.compiler.lowering.shapes import compute_as, elementwise, stretched
 from flowgraph.compiler.rules.movement import replaced
 from flowgraph.compiler.rules.products import Multiply
 from flowgraph.compiler.rules.reductions import sum_of
+from flowgraph.compiler.rules.windows import order_of
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT32
 
@@ -30,6 +30,8 @@ class Factor(NamedTuple):
     axis: int
 
     def centred(self) -> Tensor:
+        if self.codes.constant is not None and self.zero.constant is not None:
+            return constant(self.codes.constant.astype(INT32) - self.zero.constant, self.codes.name)
         return elementwise(lambda x, zero: x.astype(INT32) - zero.astype(INT32), self.codes, self.zero)
 
     def reach(self) -> tuple[int, int]:
@@ -63,7 +65,7 @@ class Factor(NamedTuple):
                 result |= (code & (1 << bits) - 1) << part * bits
             return result
 
-        return compute(replaced(codes.shape, axis, (codes.shape[axis] + count - 1) // count), word)
+        return compute_as(order_of(codes), replaced(codes.shape, axis, (codes.shape[axis] + count - 1) // count), word)
 
 
 def _constant_words(codes: Array, shift: Array, axis: int, count: int) -> Array:

@@ -29,9 +29,9 @@ def _rows(x: Any, *shape: int) -> Any:
 
 
 def _entries(table: Array, codes: Any) -> Any:
-    return (
-        emitter(codes.node.graph).op("Gather", table, codes.astype(np.int32)) if isinstance(codes, Value) else table[codes]
-    )
+    if isinstance(codes, Value):
+        return emitter(codes.node.graph).op("Gather", table, codes.astype(np.int32))
+    return table[codes]
 
 
 def _fields(octets: Any, bits: int, run: int) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.ir.dtypes import name_of
+from flowgraph.ir.dtypes import DType, name_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.op import Emitter
@@ -197,11 +197,25 @@ def _fields(b: Emitter, octets: Any, bits: int) -> Any:
     return b.op("Reshape", codes, b.op("Concat", b.op("Shape", octets, end=-1), np.array([-1]), axis=0))
 
 
+def rounds_its_input(accuracy_level: int, zero_points: DType | None) -> bool:
+    return accuracy_level == 4 and (zero_points is None or zero_points == np.uint8)
+
+
+def _rounded_in_blocks(b: Emitter, x: Any, length: int, block_size: int) -> Any:
+    """To 8 bits, with a scale for each block of a row. A gradient passes as if nothing were rounded."""
+    spare = -length % block_size
+    blocks = b.op("Pad", x, np.array([0, spare]), None, np.array([-1])).reshape(-1, block_size)
+    reach = abs(blocks).max(axis=1, keepdims=True)
+    values = np.round(blocks * np.where(reach > 0, 127 / reach, 0)) * (reach / 127)
+    values = b.op("Reshape", values.reshape(-1, length + spare)[:, :length], b.op("Shape", x), allowzero=1)
+    return x + b.op("StopGradient", values - x)
+
+
 @_op("MatMulNBits", "A: T, B: U, scales: T, zero_points?, g_idx?, bias?: T -> Y: T", U=frozenset({"uint8"}))
 def narrow_product(
     b: Emitter, *inputs: Any, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0
 ) -> Any:
-    """A product with weights of 2, 4 or 8 bits, in blocks that share a scale. A is not rounded, at any level."""
+    """A product with weights of 2, 4 or 8 bits, in blocks that share a scale. Level 4 rounds A to 8 bits."""
     if min(K, N, block_size) < 1:
         raise BuildError("`K`, `N` and `block_size` must be positive.")
     blocks = -(-K // block_size)
@@ -214,6 +228,8 @@ def narrow_product(
             parameter = parameter.astype(np.float32).reshape(N, blocks)
             return parameter[..., None] if groups is None else b.op("Gather", parameter, groups[:K], axis=1)
 
+        if groups is None and rounds_its_input(accuracy_level, None if zeros is None else zeros.dtype):
+            x = _rounded_in_blocks(b, x, K, block_size)
         if zeros is not None and zeros.dtype == np.uint8:
             zeros = _fields(b, zeros.reshape(N, -(-blocks * bits // 8)), bits)[:, :blocks]
         codes = _fields(b, w.reshape(N, blocks, block_size * bits // 8), bits).astype(np.float32)
