@@ -195,9 +195,12 @@ class _Layer:
         weights, projection = self.weights(direction), _transposed(self.w, direction)
         stride = size(maximum(_PROJECTED_ROWS // maximum(self.batch, 1), 1))
         stretches = size((longest + stride - 1) // stride)
+        # A product of a known number of rows takes less code.
+        if is_even := isinstance(longest, int) and isinstance(stretches, int) and longest % (stretches or 1) == 0:
+            stride = longest // (stretches or 1)
 
         def stretch(number: Expr, *carried: Tensor) -> list[Tensor]:
-            count = size(minimum(longest - number * stride, stride))
+            count = stride if is_even else size(minimum(longest - number * stride, stride))
             start = longest - number * stride - count if backwards else number * stride
 
             def projected(a: Expr, b: Expr, gate: Expr) -> Expr:
