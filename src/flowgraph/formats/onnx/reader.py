@@ -32,6 +32,8 @@ _CONSTANT_DTYPES = {
 }  # fmt: skip
 # Opset 10 does not say how Resize rounds. These exporters mean down, as Upsample does, which has the same signature.
 _RESIZE_AS_UPSAMPLE = ("pytorch", "tf2onnx")
+# What onnxruntime runs in the default domain at opsets where ONNX has no such op, with the domain that has it here.
+_RUNTIME_EXTRAS = {"LayerNormalization": "", "SimplifiedLayerNormalization": registry.OWN, "ImageScaler": registry.OWN}
 
 
 def read_model(model: ModelProto, path: Path | None = None) -> Graph:
@@ -227,6 +229,8 @@ class Reader:
                 return registry.lookup(name, domain, version)
         if op := registry.find(name, domain, version):
             return op
+        if not domain and name in _RUNTIME_EXTRAS:
+            return registry.lookup(name, _RUNTIME_EXTRAS[name])
         self._unknown_ops[f"{domain}.{name}".lstrip(".")] = None
         problem = f"there is no such op in the domain {domain or 'ai.onnx'!r}" + f" at opset {version}" * bool(version)
         types = [space.declared_type(output) for output in node.output]
