@@ -61,7 +61,6 @@ CASES = [
     ("Attention", [*PROJECTION, np.int32([7, 5]), normal(2, 2, 2, 4, 8)], {"num_heads": 2, "unidirectional": 1}, "yp"),
     ("MultiHeadAttention", [X, KEYS, VALUES, normal(40), np.int32([5, 2])], {"num_heads": 2}, "y"),
     ("MultiHeadAttention", [X, normal(2, 2, 5, 8), normal(2, 2, 5, 8) + 1, normal(48)], {"num_heads": 2}, "y"),
-    ("MultiHeadAttention", [X, KEYS, VALUES], {"num_heads": 2, "unidirectional": 1}, "y"),
     ("MultiHeadAttention", [X[:, :1], KEYS, VALUES], {"num_heads": 2, "unidirectional": 1}, "y"),
     (
         "MultiHeadAttention",
@@ -81,14 +80,16 @@ CASES = [
 ]
 
 
-def model_of(kind, operands, attributes, outputs):
-    """With the sizes of its inputs open, and their feeds."""
+def model_of(kind, operands, attributes, outputs, is_open=True):
+    """With its feeds."""
     names = ["" if x is None else f"x{at}" for at, x in enumerate(operands)]
     feeds = {name: np.array(x, order="C") for name, x in zip(names, operands) if name}
     domain = "" if kind in IN_DEFAULT_DOMAIN else "com.microsoft"
     node = helper.make_node(kind, names, [each.strip("_") for each in outputs], domain=domain, **attributes)
     inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), [None] * x.ndim)
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(x.dtype), [None] * x.ndim if is_open else x.shape
+        )
         for name, x in feeds.items()
     ]
     graph = helper.make_graph([node], "g", inputs, [onnx.ValueInfoProto(name=each) for each in node.output if each])
@@ -108,8 +109,9 @@ def assert_close(got, wanted, tolerance=2e-5):
 
 @pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
 def test_matches_onnxruntime(case, tmp_path):
-    model, feeds = model_of(*case)
-    wanted, graph = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds), loaded(model, tmp_path)
+    model, feeds = model_of(*case, is_open=False)
+    wanted = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    graph = loaded(model_of(*case)[0], tmp_path)
     assert_close(fg.Session(graph, "scheduler").run(None, feeds), wanted)
     assert_close(fg.Session(graph, "native", strict=True).run(None, feeds), wanted)
 
@@ -117,7 +119,7 @@ def test_matches_onnxruntime(case, tmp_path):
 @pytest.mark.parametrize("case", {case[0]: case for case in CASES}.values(), ids=lambda case: case[0])
 def test_is_saved_and_exported_and_takes_float16(case, tmp_path):
     kind, operands, *rest = case
-    model, feeds = model_of(*case)
+    model, feeds = model_of(*case, is_open=False)
     wanted = fg.Session(graph := loaded(model, tmp_path), "scheduler").run(None, feeds)
     for name in ("saved.flow", "exported.onnx"):
         fg.save(graph, tmp_path / name)

@@ -170,7 +170,7 @@ def group_query_attention(
     _refuse(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
     if (k is None) != (v is None) or (do_rotary and (cos is None or sin is None)):
         raise BuildError("it needs both of key and value or neither, and with do_rotary both caches of angles.")
-    if _lack_ranks(q, k, v, past_key, past_value) or (do_rotary and _rotated_width(cos) is None):
+    if _lack_ranks(q, k, v, past_key, past_value, positions) or (do_rotary and _rotated_width(cos) is None):
         return None
     if k is None:
         packed = _split_heads(b, q, num_heads + 2 * kv_num_heads)
@@ -180,7 +180,11 @@ def group_query_attention(
     # A first prompt is padded at its end.
     starts = np.where(time == total, 0, lasts.astype(np.int64).reshape(-1) + 1 - time)
     if do_rotary:
-        positions = starts[:, None] + _count(b, time) if positions is None else positions
+        steps = _count(b, time)
+        # A first prompt counts on from the first position that is given.
+        if positions is not None:
+            positions = np.where(time == total, positions[:1, :1] + steps, positions)
+        positions = starts[:, None] + steps if positions is None else positions
         options = {"interleaved": rotary_interleaved, "rotary_embedding_dim": _rotated_width(cos)}
         q, k = (b.op("RotaryEmbedding", each, cos, sin, positions, **options) for each in (q, k))
     k, v = _cached(b, past_key, k, starts, total), _cached(b, past_value, v, starts, total)
