@@ -17,16 +17,21 @@ optional, `x...` is variadic, and a bold attribute is required. `flowgraph.ops.l
 dtypes, defaults and description. [Custom ops](custom-ops.md) shows how to add your own.
 
 ONNX's If, Loop, Scan and SequenceMap are not listed, because loading turns them into the control-flow primitives.
-Of onnxruntime's own `com.microsoft` ops only Tokenizer is built in, and it cannot be exported.
+Of onnxruntime's own `com.microsoft` ops, those listed are built in. All but Tokenizer are exported as standard ops.
+As in onnxruntime, a file may have ImageScaler, LayerNormalization and SimplifiedLayerNormalization at any opset.
 
 | Op | Behaviour to know |
 | --- | --- |
+| Attention (`com.microsoft`) | `do_rotary`, a shared buffer for the past, and masks of rank 4 are refused. |
 | AveragePool | With `count_include_pad`, what `ceil_mode` reads past the padding counts only if there are dilations. |
 | Cast | A float becomes a string of 8 significant digits, as in onnxruntime. |
 | DequantizePacked | The GGUF formats that need a grid codebook (`iq1_*`, `iq2_*`, `iq3_*`) are refused. |
 | Div, Mod | Integer division by zero is an error. |
+| GroupQueryAttention | Quantised or sliding caches, `causal=0`, `qk_output` and inputs past `head_sink` are refused. |
 | ImageDecoder | It is not supported. |
 | LSTM, GRU, RNN | A NaN spreads, as in PyTorch, where onnxruntime may give numbers. A row of length 0 ends in zeros. |
+| MultiHeadAttention | Packed inputs, a shared buffer for the past, and the output `qk` are refused. |
+| MultiHeadAttention | With `unidirectional` and more new keys than queries, onnxruntime's last query sees them all. |
 | Normalizer | `MAX` divides by the largest magnitude, as scikit-learn does. onnxruntime takes the signed maximum. |
 | OneHot | Before opset 11 a negative index selects nothing, as specified. onnxruntime counts it from the back. |
 | Random ops | A `seed` fixes the series of draws of a session. The numbers differ from other runtimes'. |
