@@ -485,7 +485,7 @@ def alike(*operands: Operand) -> list[Expr]:
 
 
 def apply(op: str, *operands: Operand) -> Expr:
-    """An operation on operands of one dtype, by its name in `llvm/formulas.py`."""
+    """An operation on operands of one dtype, by its name in `llvm/formulas.py` or `llvm/elementary.py`."""
     args = tuple(alike(*operands))
     dtype = BOOL if op in _COMPARISONS else args[0].dtype
     if op in _FOLDS and all(each.op == "const" for each in args):

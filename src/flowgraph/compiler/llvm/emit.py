@@ -73,6 +73,7 @@ class Register:
     __sub__ = _arithmetic("sub", "fsub")
     __rsub__ = _arithmetic("sub", "fsub", swap=True)
     __truediv__ = _arithmetic("", "fdiv")
+    __rtruediv__ = _arithmetic("", "fdiv", swap=True)
     # These two are for indexes, which are never negative.
     __floordiv__ = _arithmetic("udiv")
     __mod__ = _arithmetic("urem")

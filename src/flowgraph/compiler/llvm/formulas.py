@@ -12,11 +12,8 @@ from flowgraph.ir.dtypes import DType
 
 Formula = Callable[..., Register]
 
-# The functions that come from the C library, one element at a time.
-C_FUNCTIONS = [
-    "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "expm1", "log1p", "log2",
-    "log10", "atan2", "hypot", "pow", "fmod",
-]  # fmt: skip
+# The functions that come from the C library, one element at a time. All but the first serve only for huge angles.
+C_FUNCTIONS = ["fmod", "sin", "cos", "tan"]
 
 
 @cache
@@ -26,11 +23,11 @@ def _lane_by_lane(name: str, element: str, lanes: int, count: int) -> tuple[str,
     for slot in slots:
         slot.store(f.parameter(element, lanes))
     for lane in f.loop(lanes):
-        slots[0][lane] = _from_c(name, *(slot[lane] for slot in slots))
+        slots[0][lane] = from_c(name, *(slot[lane] for slot in slots))
     return f.finish(slots[0].load(lanes))
 
 
-def _from_c(name: str, *operands: Register) -> Register:
+def from_c(name: str, *operands: Register) -> Register:
     f, element, lanes = operands[0].function, operands[0].element, operands[0].lanes
     symbol = (
         name + "f" * (element == "float") if lanes == 1 else f.use(_lane_by_lane(name, element, lanes, len(operands)))
@@ -108,7 +105,7 @@ _REAL: dict[str, Formula] = _ANY | {
     "max": partial(_extreme, operator.gt),
     "fma": Register.multiply_add,
     **{name: _intrinsic(name) for name in ("fabs", "floor", "ceil", "trunc", "rint", "sqrt", "copysign")},
-    **{name: partial(_from_c, name) for name in C_FUNCTIONS},
+    "fmod": partial(from_c, "fmod"),
 }
 # By numpy's letter for the kind of the operands.
 FORMULAS = {"b": _UNSIGNED | {"not": lambda x: x ^ True}, "u": _UNSIGNED, "i": _SIGNED, "f": _REAL}

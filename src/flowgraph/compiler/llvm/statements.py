@@ -145,7 +145,7 @@ class CodeWriter:
         operands = [self.value(each, lanes) for each in args]
         if op in elementary.FUNCTIONS:
             self._inlined += 1
-            return elementary.elementary(op, operands[0], is_inlined=self._inlined <= _MOST_INLINED)
+            return elementary.elementary(op, *operands, may_inline=self._inlined <= _MOST_INLINED)
         return FORMULAS[args[0].dtype.kind][op](*operands)
 
     def _polynomial(self, value: Expr) -> Register:

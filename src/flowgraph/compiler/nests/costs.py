@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Tensor
 from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While, expressions_of
-from flowgraph.compiler.llvm.formulas import C_FUNCTIONS
+from flowgraph.compiler.llvm.elementary import FUNCTIONS
 from flowgraph.compiler.rewriting import parts_of, substitution
 
 # For each element, in the worst case. Any other operation counts as one.
-_COSTS = dict.fromkeys(C_FUNCTIONS, 200) | {"fmod": 20_000, "ipow": 200, "div": 20, "rem": 20}
+_COSTS = {name: 5 for name, each in FUNCTIONS.items() if not each.is_short} | {"fmod": 20_000, "ipow": 200, "div": 20, "rem": 20}
 
 
 def _cost_of(values: Sequence[Expr]) -> Expr:

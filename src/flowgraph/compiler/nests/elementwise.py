@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, extent_of
+from flowgraph.compiler.llvm.elementary import FUNCTIONS
 from flowgraph.compiler.nests.vectors import Builder, lanes_from
 from flowgraph.compiler.rewriting import Rewriter, loads_in, masking, parts_of, substitution
 from flowgraph.compiler.strides import stride
@@ -20,7 +21,7 @@ _MOST_SKIPPED = 4
 
 def weight(values: Sequence[Expr]) -> int:
     return sum(
-        8 if each.op in ("exp", "log", "tanh", "sigmoid", "erf") else not each.is_tame for each in parts_of(values)
+        8 if each.op in FUNCTIONS else not each.is_tame for each in parts_of(values)
     )
 
 

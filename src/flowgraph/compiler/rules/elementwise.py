@@ -121,7 +121,7 @@ def _chained(function: Formula) -> Formula:
     return lambda *operands: reduce(function, operands)
 
 
-# The names that `llvm/formulas.py` knows them by are these in lower case.
+# The names that the compiler knows them by are these in lower case.
 _FUNCTIONS = [
     "Floor", "Ceil", "Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan",
     "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Expm1", "Log1p", "flowgraph.Log2", "flowgraph.Log10",
