@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from attrs import evolve
+
 from flowgraph.compiler.llvm.emit import Register
 from flowgraph.compiler.llvm.polynomials import FORMATS, FloatFormat, polynomial
 
@@ -161,6 +163,13 @@ def _long_log(x: Register) -> tuple[Register, Register]:
     return short, high - short + rest
 
 
+def _wide_log(x: Register, form: FloatFormat) -> Register:
+    """Of a positive float, as a double with 34 bits right."""
+    f, n = (each.convert("fpext", "double") for each in _split_log(x, form))
+    s = f / (f + 2)
+    return n.multiply_add(math.log(2), s * polynomial(s * s, [2 / k for k in range(1, 13, 2)]))
+
+
 def _long_exp(high: Register, low: Register) -> Register:
     rounder = 1.5 * 2.0**52 + 2 * _DOUBLE.bias
     rounded = high.multiply_add(1 / math.log(2), rounder)
@@ -179,15 +188,17 @@ def _long_exp(high: Register, low: Register) -> Register:
 def log_to_base(high: float, low: float, x: Register, form: FloatFormat) -> Register:
     """`high + low` is the logarithm of e, and `high` has 26 bits."""
     if form is not _DOUBLE:
-        return (log(x.convert("fpext", "double"), _DOUBLE) * (high + low)).convert("fptrunc", x.element)
+        return _unless_special(x, (_wide_log(x, form) * (high + low)).convert("fptrunc", x.element))
     short, rest = _long_log(x)
     return _unless_special(x, short.multiply_add(high, short.multiply_add(low, rest * (high + low))))
 
 
 def _positive_power(x: Register, y: Register, form: FloatFormat) -> Register:
     if form is not _DOUBLE:
-        product = log(x.convert("fpext", "double"), _DOUBLE) * y.convert("fpext", "double")
-        return _scaled_exp(product.at_least(-200).at_most(200), _DOUBLE).convert("fptrunc", x.element)
+        product = (_wide_log(x, form) * y.convert("fpext", "double")).at_least(-200).at_most(200)
+        size = _scaled_exp(product, evolve(_DOUBLE, exp=form.exp)).convert("fptrunc", x.element)
+        rough = _unless_special(x, x) * y
+        return ((x > 0) & (x < math.inf)).where(size, (rough < 0).where(0, rough))
     (high, low), short = _long_log(x), _short(y, 26)
     rough = _unless_special(x, high) * y
     is_near = abs(rough) < 800

@@ -1,7 +1,7 @@
 """The fast Fourier transform, of any length.
 
 Stockham's passes take the small prime factors one at a time, and need no reordering. Any other length becomes a
-convolution, by Bluestein's identity `2 j k = j^2 + k^2 - (k - j)^2`, which three transforms of a power of two compute.
+convolution, by Bluestein's identity `2 j k = j^2 + k^2 - (k - j)^2`, which three longer transforms compute.
 """
 
 from __future__ import annotations
@@ -165,9 +165,10 @@ def _by_passes(rows: Size, length: Size, kept: Size, radices: Sequence[int], sig
 
 
 def _convolution_length(length: Size) -> Size:
-    """The power of two that a length needs, or 0 if it has only small factors."""
+    """One that has room for two of the length, or 0 if the length itself has only small factors."""
     if isinstance(length, int):
-        return 0 if pow(math.prod(_RADICES), 64, length) == 0 else 1 << (2 * length - 2).bit_length()
+        shortest = min(odd << ((2 * length - 2) // odd).bit_length() for odd in (1, 3, 5))
+        return 0 if pow(math.prod(_RADICES), 64, length) == 0 else shortest
     with nest() as n:
         result, left, power = n.output(INT64, ()), n.local(length), n.local(1)
         for radix in _OPEN_RADICES:
@@ -200,9 +201,10 @@ def _by_convolution(rows: Size, length: Size, padded: Size, kept: Size, signal: 
         distance = minimum(at, padded - at)
         return chirp(distance, distance < length).conjugate()
 
-    a = _by_passes(rows, padded, padded, _POWERS_OF_TWO, weighted)
-    b = _by_passes(size(where(is_used, 1, 0)), padded, padded, _POWERS_OF_TWO, mirrored)
-    c = _by_passes(rows, padded, kept, _POWERS_OF_TWO, lambda row, k: (_pair(a, row, k) * _pair(b, 0, k)).conjugate())
+    radices = _RADICES if isinstance(padded, int) else _POWERS_OF_TWO
+    a = _by_passes(rows, padded, padded, radices, weighted)
+    b = _by_passes(size(where(is_used, 1, 0)), padded, padded, radices, mirrored)
+    c = _by_passes(rows, padded, kept, radices, lambda row, k: (_pair(a, row, k) * _pair(b, 0, k)).conjugate())
     scale = 1 / expr.wrap(padded).astype(dtype)
     return lambda row, k: (_pair(c, row, k, where=is_used).conjugate() * chirp(k, is_used)).each(lambda v: v * scale)
 
@@ -220,3 +222,24 @@ def spectrum(rows: Size, length: Size, kept: Size, signal: Signal) -> Signal:
             _by_convolution(size(where(is_awkward, rows, 0)), length, size(maximum(padded, 1)), kept, signal)
         )
     return lambda row, k: reduce(lambda a, b: a.unless(is_awkward, b), [each(row, k) for each in results])
+
+
+def real_spectrum(rows: Size, length: Size, signal: Callable[[Size, Size], Expr]) -> Signal:
+    """The bins up to the middle. An even number of samples goes in pairs, as a complex signal of half the length."""
+    is_even = equal(length % 2, 0)
+    count = size(where(is_even, length // 2, length))
+
+    def paired(row: Size, at: Size) -> Complex:
+        first, second = (signal(row, where(is_even, 2 * at + k, at)) for k in (0, 1))
+        return Complex(first, where(is_even, second, 0))
+
+    whole, dtype = spectrum(rows, count, count, paired), signal(0, 0).dtype
+    root = _table(size(length // 2 + 1), lambda k: _root_of_unity(k, length, dtype))
+
+    def bin_(row: Size, k: Size) -> Complex:
+        own = whole(row, where(expr.wrap(k) < count, k, 0))
+        mirrored = whole(row, where(expr.wrap(k) > 0, count - k, 0)).conjugate()
+        a, b = (each.each(lambda part: part * 0.5) for each in (own, mirrored))
+        return own.unless(is_even, a + b - ((a - b) * root(k)).times_i())
+
+    return bin_

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from flowgraph.compiler import expr
-from flowgraph.compiler.expr import Expr, Size, Tensor, equal, maximum, trusted, where
+from flowgraph.compiler.expr import Expr, Size, Tensor, equal, maximum, minimum, trusted, where
 from flowgraph.compiler.lowering.loops import nest
 from flowgraph.compiler.lowering.shapes import reshaped
 from flowgraph.compiler.lowering.writing import check, compute, known, reduce, scalar, size
@@ -19,6 +19,9 @@ from flowgraph.compiler.rules.table import rule
 from flowgraph.ir.dtypes import BOOL, INT64
 from flowgraph.ops import common
 from flowgraph.ops.common import axis_of
+
+# So many flags are passed over at once if none of them is set.
+_STRETCH = 64
 
 
 def scan(
@@ -71,13 +74,22 @@ def positions_where(shape: Sequence[Size], condition: Callable[..., Expr]) -> Te
     """The positions at which a condition holds, in C order, as the columns of a matrix."""
     flags = compute(shape, condition)
     count = size(scalar(reduce("add", shape, lambda *at: flags[at].astype(INT64)))[()])
+    last = expr.product(shape[-1:])
+
+    def flag(outer: list[Expr], start: Expr, step: Expr) -> Expr:
+        return flags[[*outer, start + step][: len(shape)]]
+
     with nest() as n:
         # Each position is written, and kept only if it counts. That takes a spare column, but no branch.
         found, end = n.output(INT64, [len(shape), count + 1]), n.local(0)
-        for at in n.positions(shape):
-            for axis, each in enumerate(at):
-                n.set(found[axis, end], each)
-            n.set(end, end + where(flags[at], 1, 0))
+        for *outer, block in n.positions([*shape[:-1], (last + _STRETCH - 1) // _STRETCH]):
+            start, length = block * _STRETCH, minimum(last - block * _STRETCH, _STRETCH)
+            stretch = partial(flag, outer, start)
+            with n.when(reduce("max", [length], stretch)):
+                for step in n.range(length):
+                    for axis, each in enumerate([*outer, start + step][: len(shape)]):
+                        n.set(found[axis, end], each)
+                    n.set(end, end + where(stretch(step), 1, 0))
     return part(found, 1, 0, count)
 
 

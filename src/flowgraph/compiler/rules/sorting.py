@@ -13,13 +13,14 @@ from flowgraph.compiler.lowering.shapes import reshaped
 from flowgraph.compiler.lowering.writing import check, check_shape, compute, integer, reduce, single, size
 from flowgraph.compiler.rules.movement import part, replaced
 from flowgraph.compiler.rules.table import rule
-from flowgraph.ir.dtypes import INT64, DType
+from flowgraph.ir.dtypes import BOOL, INT32, INT64, DType
 from flowgraph.ops.common import axis_of
 
 # A selection gathers at least so many more candidates than it wants before it sorts them.
-_SPARE = 8
+_SPARE = 32
 # It passes over so many elements at once if none of them is a candidate.
 _STRETCH = 64
+_MOST_RANKED = 128
 
 
 def sort_key(x: Expr) -> Expr:
@@ -41,12 +42,11 @@ def search(n: NestWriter, count: Size, is_before: Callable[[Expr], Expr]) -> Exp
 
 
 class Sorter:
-    """Working memory for pairs of a key and a position, which a stable merge sort moves between two sides."""
+    """Working memory for pairs of a key and a position, which a stable sort moves between two sides."""
 
     def __init__(self, n: NestWriter, dtype: DType, room: Size) -> None:
         self.n, self.room, self.side = n, room, n.local(0)
-        # A merge looks one past the end of a run.
-        self._keys, self._places = (n.output(each, [2 * room + 1]) for each in (dtype, INT64))
+        self._keys, self._places = (n.output(each, [2 * room]) for each in (dtype, INT64))
 
     def key(self, at: Size) -> Expr:
         return self._keys[self.side + at]
@@ -59,27 +59,66 @@ class Sorter:
         self.n.set(self.place(at), place)
 
     def sort(self, count: Size) -> None:
-        n, keys, places = self.n, self._keys, self._places
-        width = n.local(1)
-        with n.repeat(width < count):
-            start, shift = n.local(self.side), n.local(self.room - 2 * self.side)
-            with n.repeat(start < self.side + count):
-                middle, end = (n.local(minimum(start + runs * width, self.side + count)) for runs in (1, 2))
-                left, right = n.local(start), n.local(middle)
-                for step in n.range(end - start):
-                    is_right = n.local((left >= middle) | ((right < end) & (keys[right] < keys[left])))
-                    for column in (keys, places):
-                        n.set(column[start + shift + step], column[where(is_right, right, left)])
-                    n.set(left, left + where(is_right, 0, 1))
-                    n.set(right, right + where(is_right, 1, 0))
-                n.set(start, end)
-            n.set(self.side, self.side + shift)
-            n.set(width, 2 * width)
+        is_short = (
+            expr.wrap(count) <= _MOST_RANKED if expr.wrap(self.room).high > _MOST_RANKED else expr.number(True, BOOL)
+        )
+        with self.n.when(is_short):
+            self._by_ranks(count)
+        with self.n.when(~is_short):
+            self._by_digits(count)
+
+    def _move(self, count: Size, destination: Callable[[Expr], Expr]) -> None:
+        other = self.room - self.side
+        for at in self.n.range(count):
+            place = self.n.local(other + trusted(destination(at)))
+            self.n.set(self._keys[place], self.key(at))
+            self.n.set(self._places[place], self.place(at))
+        self.n.set(self.side, other)
+
+    def _by_ranks(self, count: Size) -> None:
+        """Compares all pairs, which takes no branch and fills vectors."""
+        ranks = self.n.output(INT32, [_MOST_RANKED])
+
+        def is_ahead(other: Expr, at: Expr) -> Expr:
+            is_earlier = other.astype(INT32) < at.astype(INT32)
+            return (self.key(other) < self.key(at)) | (equal(self.key(other), self.key(at)) & is_earlier)
+
+        self.n.fill([count], lambda at: (ranks[at], reduce("add", [count], lambda k: is_ahead(k, at).astype(INT32))))
+        self._move(count, lambda at: ranks[at])
+
+    def _by_digits(self, count: Size) -> None:
+        """A radix sort of the distances from the least key, which makes no pass for the bytes that none of them has."""
+        n, starts = self.n, self.n.output(INT64, [256])
+        least = n.local(reduce("min", [count], self.key))
+
+        def distance(key: Expr) -> Expr:
+            return (key - least).view(f"u{key.dtype.itemsize}").astype(np.uint64)
+
+        span, shift = n.local(distance(reduce("max", [count], self.key))), n.local(expr.zero(np.dtype(np.uint64)))
+
+        def start_of(at: Expr) -> Expr:
+            return starts[n.local(trusted((distance(self.key(at)) >> (shift & 63)) & 255))]
+
+        def counted(place: Expr, more: Size) -> Expr:
+            before = n.local(trusted(place))
+            n.set(place, before + more)
+            return before
+
+        with n.repeat(span > 0):
+            n.fill([256], lambda digit: (starts[digit], 0))
+            for at in n.range(count):
+                counted(start_of(at), 1)
+            total = n.local(0)
+            for digit in n.range(256):
+                n.set(starts[digit], counted(total, n.local(trusted(starts[digit]))))
+            self._move(count, lambda at: counted(start_of(at), 1))
+            n.set(span, span >> 8)
+            n.set(shift, shift + 8)
 
 
 def lowest(n: NestWriter, length: Size, k: Size, key: Callable[[Size], Expr]) -> Sorter:
     """Sorts the `k` lowest keys to the front, of which there must be at least one. Of equal keys the first wins."""
-    room = size(minimum(k + maximum(k, _SPARE), length))
+    room = size(where(expr.wrap(length) <= 2 * _SPARE, length, minimum(k + maximum(k, _SPARE), length)))
     best = Sorter(n, key(0).dtype, room)
     n.fill([k], lambda at: [(best.key(at), key(at)), (best.place(at), at)])
     cursor, count, bar, is_first = n.local(k), n.local(k), n.local(key(0), is_index=False), n.local(True)

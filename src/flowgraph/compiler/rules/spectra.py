@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, apply, equal, maximum, where
+from flowgraph.compiler.lowering.loops import Assignment, nest
 from flowgraph.compiler.lowering.shapes import reshaped
 from flowgraph.compiler.lowering.writing import (
     check,
@@ -21,10 +23,10 @@ from flowgraph.compiler.lowering.writing import (
 )
 from flowgraph.compiler.rules.casts import FLOAT64, convert
 from flowgraph.compiler.rules.elementwise import expm1, floor_divide, log1p
-from flowgraph.compiler.rules.fourier import Complex, Signal, spectrum
+from flowgraph.compiler.rules.fourier import Complex, Signal, real_spectrum, spectrum
 from flowgraph.compiler.rules.movement import replaced
 from flowgraph.compiler.rules.table import rule
-from flowgraph.ir.dtypes import from_code
+from flowgraph.ir.dtypes import DType, from_code
 from flowgraph.ops import common
 from flowgraph.ops.common import axis_of
 
@@ -52,12 +54,24 @@ def _real_at_ends(value: Complex, k: Size, length: Size) -> Complex:
 def _bins(rows: Size, length: Size, signal: Signal, is_real: bool, onesided: int) -> tuple[Size, Signal]:
     check(is_real or not onesided)
     kept = size(length // 2 + 1) if onesided else length
-    result = spectrum(rows, length, kept, signal)
+    if onesided:
+        result = real_spectrum(rows, length, lambda row, at: signal(row, at).real)
+    else:
+        result = spectrum(rows, length, kept, signal)
     return kept, (lambda row, k: _real_at_ends(result(row, k), k, length)) if is_real else result
 
 
-def _part(value: Complex, part: Size) -> Expr:
-    return where(equal(part, 0), value.real, value.imaginary)
+def _in_parts(shape: Sequence[Size], dtype: DType, parts: int, element: Callable[..., Complex]) -> Tensor:
+    """With a last axis for the real part and, if there are two, the imaginary one."""
+    with nest() as n:
+        result = n.output(dtype, [*shape, parts])
+
+        def assignments(*at: Expr) -> list[Assignment]:
+            value = element(*at).each(lambda part: part.astype(dtype))
+            return [(result[[*at, k]], part) for k, part in enumerate([value.real, value.imaginary][:parts])]
+
+        n.fill(shape, assignments)
+    return result
 
 
 @rule("DFT")
@@ -80,12 +94,14 @@ def _dft(x: Tensor, length: Tensor | None = None, axis: Tensor | None = None, *,
 
     kept, bins = _bins(outer * inner, count, signal, is_real and not is_mirrored, onesided and not inverse)
 
-    def element(first: Expr, k: Expr, last: Expr, part: Expr) -> Expr:
+    def element(first: Expr, k: Expr, last: Expr) -> Complex:
         value = bins(first * inner + last, k)
-        return _part(value.conjugate(), part) / expr.wrap(count).astype(x.dtype) if inverse else _part(value, part)
+        return value.conjugate().each(lambda part: part / expr.wrap(count).astype(x.dtype)) if inverse else value
 
     parts = 1 if is_mirrored else 2
-    return reshaped(compute([outer, kept, inner, parts], element), [*replaced(x.shape[:-1], along, kept), parts])
+    return reshaped(
+        _in_parts([outer, kept, inner], x.dtype, parts, element), [*replaced(x.shape[:-1], along, kept), parts]
+    )
 
 
 @rule("STFT")
@@ -108,8 +124,7 @@ def _stft(
         return value if window is None else value.each(lambda part: part * window[at].astype(FLOAT64))
 
     kept, bins = _bins(batch * frames, count, signal, _is_real(samples), onesided)
-    shape = [batch, frames, kept, 2]
-    return compute(shape, lambda item, frame, k, part: _part(bins(item * frames + frame, k), part).astype(x.dtype))
+    return _in_parts([batch, frames, kept], x.dtype, 2, lambda item, frame, k: bins(item * frames + frame, k))
 
 
 def _cosine_sum(coefficients: tuple[float, ...], length: Tensor, *, periodic: int, output_datatype: int) -> Tensor:

@@ -17,7 +17,7 @@ from flowgraph.compiler.rules.table import rule
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT64
 from flowgraph.ops.common import choice
-from flowgraph.ops.families.text import Grams, Pool
+from flowgraph.ops.families.text import Grams, GramPool
 
 
 def _find(n: NestWriter, keys: Array, key: Expr) -> tuple[Expr, Expr]:
@@ -43,7 +43,7 @@ def _count(n: NestWriter, trie: Grams, tokens: Tensor, row: Expr, stride: Expr, 
 @rule("TfIdfVectorizer")
 def _tf_idf_vectorizer(x: Tensor, **given: Any) -> Tensor:
     check(x.ndim in (1, 2) and not given.get("pool_strings"))
-    numbers, tries, weights = Pool.of(given)
+    numbers, tries, weights = GramPool.of(given)
     known = np.array(sorted(numbers.items()), INT64).reshape(-1, 2)
     rows = reshaped(x, [expr.product(x.shape[:-1]), x.shape[-1]])
     with nest() as n:

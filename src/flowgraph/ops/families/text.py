@@ -165,7 +165,7 @@ def _tries(given: dict[str, Any], tokens: Array, unknown: int) -> list[Grams]:
     return tries
 
 
-class Pool(NamedTuple):
+class GramPool(NamedTuple):
     """What the attributes of a TfIdfVectorizer say."""
 
     numbers: dict[Any, int]
@@ -173,7 +173,7 @@ class Pool(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, given: dict[str, Any]) -> Pool:
+    def of(cls, given: dict[str, Any]) -> GramPool:
         pool = given.get("pool_strings") or given.get("pool_int64s", ())
         numbers = {token: number for number, token in enumerate(dict.fromkeys(pool))}
         tries = _tries(given, np.array([numbers[token] for token in pool], np.int64), len(numbers))
@@ -184,7 +184,7 @@ class Pool(NamedTuple):
 
 @prepared("TfIdfVectorizer")
 def tf_idf_vectorizer(node: Node) -> Kernel:
-    numbers, tries, weights = Pool.of(given := node.attributes)
+    numbers, tries, weights = GramPool.of(given := node.attributes)
     width = len(weights)
     weigh = choice(
         "mode", given["mode"], {"TF": np.positive, "IDF": lambda n: (n > 0) * weights, "TFIDF": weights.__mul__}
