@@ -56,6 +56,7 @@ SHARE = [np.float32(1 / 256), np.uint8(0)]
         ("QLinearAveragePool", [*quantized(1, 2, 7, 6), *OUT], {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1]}),
         ("QLinearAveragePool", [*quantized(1, 7, 2), *OUT], {"kernel_shape": [3], "strides": [2], "channels_last": 1}),
         ("QLinearConv", [*quantized(1, 5, 6, 4), *quantized(3, 4, 2, 2, dtype="int8"), *OUT], {"channels_last": 1}),
+        ("NhwcMaxPool", [codes(1, 7, 6, 3)], {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "strides": [2, 1]}),
         ("QuantizeLinear", [floats(3, 20), scales(3), np.int16([1, 2, 3])], {"axis": 0}),
         ("DequantizeLinear", [codes(3, 20), scales(20), codes(20)], {"axis": 1}),
     ],
@@ -78,6 +79,14 @@ def test_products(columns):
     bias = random.integers(-9999, 9999, 21).astype("int32")
     matches("QGemm", [*quantized(5, 35), w.T, scales(*columns), zero, bias], transB=1, alpha=0.5, constants=[3])
     matches("QGemm", [*quantized(35, 5), w, scales(*columns), zero, None, np.float32(0.4), np.uint8(99)], transA=1)
+
+
+def test_attention():
+    x, w = codes(2, 5, 16), codes(16, 48, dtype="int8")
+    inputs = [x, w, floats(48), scales(), scales(48) / 4, np.int32([5, 3]), codes(), np.zeros(48, "int8")]
+    matches("QAttention", inputs, num_heads=2, constants=[1])
+    inputs[5:] = None, codes(), None, floats(2, 2, 2, 3, 8)
+    matches("QAttention", inputs, num_heads=2, unidirectional=1, outputs=2)
 
 
 @pytest.mark.parametrize(("direction", "passes", "columns"), [("forward", 1, ()), ("bidirectional", 2, (24,))])

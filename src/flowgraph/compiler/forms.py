@@ -16,6 +16,9 @@ from flowgraph.compiler.rewriting import tensors_in
 from flowgraph.compiler.sites import Site
 from flowgraph.ir.graph import Node
 
+# No tensor with more elements lives in registers.
+MOST_IN_REGISTERS = 256
+
 # The statements of a loop nest.
 
 
@@ -167,7 +170,7 @@ class KernelCall:
 
 @define(eq=False)
 class Share:
-    """The output is the source's memory, from an offset on."""
+    """The output is the source's memory, from an offset on. If neither fits in registers, their dtypes may differ."""
 
     outputs: list[Tensor]
     source: Tensor

@@ -106,7 +106,8 @@ class _Driver:
             case KernelCall():
                 self.call(step)
             case Share([output], source, offset):
-                storage.places[output] = Stored(storage.pointer(source) + storage.value(offset), storage.owner(source))
+                start = storage.pointer(source) + storage.value(offset)
+                storage.places[output] = Stored(start.of(element_of(output.dtype)), storage.owner(source))
             case Count(tensor, change) if change > 0:
                 storage.owner(tensor)[REFERENCES] += 1
             case Count(tensor):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from flowgraph.compiler.expr import index
 from flowgraph.compiler.forms import (
+    MOST_IN_REGISTERS,
     Compute,
     Nest,
     Share,
@@ -28,7 +29,7 @@ from flowgraph.compiler.rewriting import flattening
 from flowgraph.compiler.target import Target
 
 # The sizes up to which tensors may live in registers, each with the most vector operations that it may lead to.
-_SMALL_SIZES = ((256, 1500), (64, 6000), (16, 20_000))
+_SMALL_SIZES = ((MOST_IN_REGISTERS, 1500), (64, 6000), (16, 20_000))
 
 
 def schedule(program: TensorProgram, target: Target) -> None:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from flowgraph.compiler import expr, target
-from flowgraph.compiler.expr import Expr, Tensor, constant
-from flowgraph.compiler.lowering.shapes import compute_as, elementwise, stretched
+from flowgraph.compiler.expr import Expr, Size, Tensor, constant
+from flowgraph.compiler.forms import MOST_IN_REGISTERS, Share
+from flowgraph.compiler.lowering.shapes import compute_as, elementwise, inverse, permuted, stretched
+from flowgraph.compiler.lowering.writing import current
 from flowgraph.compiler.rules.movement import replaced
 from flowgraph.compiler.rules.products import Multiply
 from flowgraph.compiler.rules.reductions import sum_of
@@ -55,17 +59,24 @@ class Factor(NamedTuple):
         if codes.constant is not None and shift.constant is not None:
             return constant(_constant_words(codes.constant, shift.constant, axis, count), codes.name)
 
-        def word(*at: Expr) -> Expr:
-            result = expr.zero(INT32)
-            for part in range(count):
-                place = replaced(at, axis, at[axis] * count + part)
-                exists = place[axis] < codes.shape[axis]
-                offset = shift[stretched(place, shift.shape, codes.shape)].astype(INT32)
-                code = expr.where(exists, codes.at(place, exists).astype(INT32) - offset, 0)
-                result |= (code & (1 << bits) - 1) << part * bits
-            return result
+        def part(*at: Size) -> Expr:
+            exists, dtype = expr.wrap(at[axis]) < codes.shape[axis], np.dtype(f"u{bits // 8}")
+            code, offset = codes.at(at, exists).astype(dtype), shift[stretched(at, shift.shape, codes.shape)]
+            return expr.where(exists, code if expr.plain(offset) == 0 else code - offset.astype(dtype), 0)
 
-        return compute_as(order_of(codes), replaced(codes.shape, axis, (codes.shape[axis] + count - 1) // count), word)
+        def word(*at: Expr) -> Expr:
+            parts = (part(*replaced(at, axis, at[axis] * count + k)).astype(INT32) << k * bits for k in range(count))
+            return reduce(operator.or_, parts)
+
+        order = order_of(codes) or tuple(range(codes.ndim))
+        shape = list(map(expr.plain, replaced(codes.shape, axis, (codes.shape[axis] + count - 1) // count)))
+        if order[-1] != axis or (isinstance(size := expr.product(shape), int) and size <= MOST_IN_REGISTERS):
+            return compute_as(order, shape, word)
+        # The parts of a word are neighbours in memory already.
+        parts = permuted(compute_as(order, replaced(shape, axis, shape[axis] * count), part), order)
+        words = current.get().tensor(INT32, [shape[each] for each in order])
+        current.get().steps.append(Share([words], parts, expr.number(0)))
+        return permuted(words, inverse(order))
 
 
 def _constant_words(codes: Array, shift: Array, axis: int, count: int) -> Array:
@@ -113,7 +124,7 @@ def _left_of(zero: Tensor, shift: Tensor) -> Tensor | None:
 
 
 def corrected(
-    sums: Tensor, words: WordProduct, count: expr.Size, x_sums: Callable[[], Tensor], w_sums: Callable[[], Tensor]
+    sums: Tensor, words: WordProduct, count: Size, x_sums: Callable[[], Tensor], w_sums: Callable[[], Tensor]
 ) -> Tensor:
     """The sums of `count` products of what two factors stand for, given those of their words and of each alone."""
     if words.x_zero is not None:

@@ -84,11 +84,40 @@ def attention(
     _refuse(do_rotary=bool(do_rotary), past_present_share_buffer=bool(past_present_share_buffer))
     if _lack_ranks(x, weights, bias, mask, past):
         return None
-    sizes, count = (list(qkv_hidden_sizes), None) if qkv_hidden_sizes else (None, 3)
-    parts = b.op("Split", plus(x @ weights, bias), sizes, axis=2, outputs=3, **given(num_outputs=count))
-    q, k, v = (_split_heads(b, each, num_heads) for each in parts)
-    pasts = [] if past is None else [past[0], past[1]]
-    y, k, v = _attend(b, q, k, v, pasts, mask, extra, penalty=mask_filter_value, is_causal=unidirectional, scale=scale)
+    options = {"penalty": mask_filter_value, "is_causal": unidirectional, "scale": scale}
+    return _attend_to_itself(
+        b, plus(x @ weights, bias), qkv_hidden_sizes, num_heads, past, mask, extra, outputs, options
+    )
+
+
+@microsoft_op(
+    "QAttention",
+    "input: Q, weight: W, bias: T, input_scale: T, weight_scale: T, mask_index?: I, input_zero_point?: Q, "
+    "weight_zero_point?: W, past?: T -> output: T, present?: T",
+)
+def quantized_attention(
+    b: Emitter, x: Any, weights: Any, bias: Any, x_scale: Any, w_scale: Any, mask: Any = None, x_zero: Any = None,
+    w_zero: Any = None, past: Any = None, *, num_heads: int, unidirectional: int = 0, scale: float = 0.0,
+    mask_filter_value: float = -10000.0, do_rotary: int = 0, past_present_share_buffer: int = 0, outputs: int,
+) -> Any:  # fmt: skip
+    """Attention whose projections are a product of quantised numbers."""
+    _refuse(do_rotary=bool(do_rotary), past_present_share_buffer=bool(past_present_share_buffer))
+    if _lack_ranks(x, weights, bias, x_scale, w_scale, mask, past):
+        return None
+    projected = b.op("com.microsoft.MatMulIntegerToFloat", x, weights, x_scale, w_scale, x_zero, w_zero, bias)
+    options = {"penalty": mask_filter_value, "is_causal": unidirectional, "scale": scale}
+    return _attend_to_itself(b, projected, (), num_heads, past, mask, None, outputs, options)
+
+
+def _attend_to_itself(
+    b: Emitter, projected: Any, widths: tuple[int, ...], heads: int, past: Any, mask: Any, bias: Any, outputs: int,
+    options: dict[str, Any],
+) -> Any:  # fmt: skip
+    """The queries, keys and values lie side by side."""
+    sizes, count = (list(widths), None) if widths else (None, 3)
+    parts = b.op("Split", projected, sizes, axis=2, outputs=3, **given(num_outputs=count))
+    q, k, v = (_split_heads(b, each, heads) for each in parts)
+    y, k, v = _attend(b, q, k, v, [] if past is None else [past[0], past[1]], mask, bias, **options)
     return y if outputs == 1 else (y, b.op("Concat", k[None], v[None], axis=0))
 
 

@@ -13,17 +13,13 @@ from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.op import Emitter
 from flowgraph.ops.common import emitted_in_float32
+from flowgraph.ops.families.microsoft_fused import given, microsoft_op, plus
 from flowgraph.ops.registry import lookup
-from flowgraph.ops.signatures import INDEXES, composite_op
 
 _BYTES = frozenset({"int8", "uint8"})
-_op = partial(composite_op, domain="com.microsoft", Q=_BYTES, W=_BYTES, F=frozenset({"float32"}))
+_op = partial(microsoft_op, Q=_BYTES, W=_BYTES, F=frozenset({"float32"}))
 _UNARY = "X: Q, X_scale: F, X_zero_point?: Q, Y_scale: F, Y_zero_point?: Q -> Y: Q"
 _BINARY = "A: Q, A_scale: F, A_zero_point?: Q, B: Q, B_scale: F, B_zero_point?: Q, C_scale: F, C_zero_point?: Q -> C: Q"
-
-
-def _given(**attributes: Any) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if value is not None}
 
 
 @_op("QuantizeLinear", "x: T, y_scale: T, y_zero_point? -> y")
@@ -95,10 +91,10 @@ def concat(b: Emitter, scale: Value, zero: Value, *inputs: Value, axis: int) -> 
 def _on_images(b: Emitter, name: str, channels_last: int, x: Any, *others: Any, **attributes: Any) -> Any:
     """An op that wants the channels as the second axis."""
     if not channels_last:
-        return b.op(name, x, *others, **_given(**attributes))
+        return b.op(name, x, *others, **given(**attributes))
     if x.ndim is None:
         return None
-    y = b.op(name, x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1)), *others, **_given(**attributes))
+    y = b.op(name, x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1)), *others, **given(**attributes))
     return y.transpose(0, *range(2, x.ndim), 1)
 
 
@@ -120,6 +116,17 @@ def average_pool(
         auto_pad=auto_pad, ceil_mode=ceil_mode, count_include_pad=count_include_pad,
     )  # fmt: skip
     return _between(b, pool, *inputs)
+
+
+@_op("NhwcMaxPool", "x: Q -> y: Q")
+def max_pool(
+    b: Emitter, x: Value, *, kernel_shape: tuple[int, ...], strides: tuple[int, ...] | None = None,
+    dilations: tuple[int, ...] | None = None, pads: tuple[int, ...] | None = None, auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+) -> Any:  # fmt: skip
+    """MaxPool of bytes, with the channels last."""
+    window = given(kernel_shape=kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad)
+    return _on_images(b, "MaxPool", 1, x, ceil_mode=ceil_mode, **window)
 
 
 @_op("QLinearConv", "x: Q, x_scale: F, x_zero_point: Q, w: W, w_scale: F, w_zero_point: W, y_scale: F, "
@@ -164,7 +171,7 @@ def gemm(
 ) -> Any:  # fmt: skip
     """Gemm of quantised numbers. The bias is added to the integer sums. Without `y_scale`, the result is float32."""
     sums = b.op("MatMulInteger", x.T if transA else x, w.T if transB else w, x_zero, w_zero)
-    y = (sums if bias is None else sums + bias).astype(np.float32) * (alpha * x_scale * w_scale)
+    y = plus(sums, bias).astype(np.float32) * (alpha * x_scale * w_scale)
     return y if scale is None else b.op("QuantizeLinear", y, scale, zero)
 
 
@@ -181,7 +188,7 @@ def lstm(
         scale, zero = (each.reshape(1 + (direction == "bidirectional"), -1, 1) for each in (scale, zero))
         return (codes.transpose(0, 2, 1).astype(np.float32) - zero.astype(np.float32)) * scale
 
-    attributes = _given(
+    attributes = given(
         direction=direction, hidden_size=hidden_size, activations=activations, activation_alpha=activation_alpha,
         activation_beta=activation_beta, clip=clip, input_forget=input_forget,
     )  # fmt: skip
@@ -235,13 +242,12 @@ def narrow_product(
         codes = _fields(b, w.reshape(N, blocks, block_size * bits // 8), bits).astype(np.float32)
         codes = codes if groups is None else codes.reshape(N, -1)[:, :K]
         weights = (codes - (2 ** (bits - 1) if zeros is None else spread(zeros))) * spread(scales)
-        y = x @ weights.reshape(N, -1)[:, :K].T
-        return y if bias is None else y + bias
+        return plus(x @ weights.reshape(N, -1)[:, :K].T, bias)
 
     return product(b, *inputs)
 
 
-@_op("GatherBlockQuantized", "data: C, indices: I, scales: T, zero_points?: C -> output: T", I=INDEXES)
+@_op("GatherBlockQuantized", "data: C, indices: I, scales: T, zero_points?: C -> output: T")
 def gather(
     b: Emitter, data: Any, indices: Any, scales: Any, zeros: Any = None, *, gather_axis: int = 0,
     quantize_axis: int = 1, block_size: int = 128, bits: int = 4,
