@@ -12,8 +12,8 @@ LAYERS = [
     ["passes"],
     ["compiler"],
     ["exec"],
-    ["grad", "formats"],
-    ["backend", "capi"],
+    ["autodiff", "formats"],
+    ["backend", "capi", "programs"],
     ["cli"],
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}

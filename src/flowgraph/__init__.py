@@ -17,17 +17,30 @@ from flowgraph.ir.types import MapType, OptionalType, SequenceType, TensorType
 
 if TYPE_CHECKING:
     from flowgraph.formats import load, save
+    from flowgraph.programs.arrays import arange, asarray, eye, full, ones, zeros
+    from flowgraph.programs.control import cond, fori_loop, scan, while_loop
+    from flowgraph.programs.derivatives import grad, value_and_grad
+    from flowgraph.programs.function import function
     from flowgraph.viz import to_dot, to_html
 
 __version__ = "0.1.0"
 __all__ = [
     "PENDING", "BuildError", "Error", "Fault", "FeedError", "FileError", "Graph", "GraphBuilder", "GraphError",
     "LimitError", "MapType", "Node", "OptionalType", "RunError", "SequenceType", "Session", "TensorType", "Value",
-    "check", "load", "ops", "save", "to_dot", "to_html",
+    "arange", "asarray", "check", "cond", "eye", "fori_loop", "full", "function", "grad", "load", "ones", "ops", "save",
+    "scan", "to_dot", "to_html", "value_and_grad", "while_loop", "zeros",
 ]  # fmt: skip
 
 # Imported on first use, so that building and running a graph starts quickly.
-_LAZY = {"load": "formats", "save": "formats", "to_dot": "viz", "to_html": "viz"}
+_HOMES = {
+    "formats": ("load", "save"),
+    "programs.arrays": ("arange", "asarray", "eye", "full", "ones", "zeros"),
+    "programs.control": ("cond", "fori_loop", "scan", "while_loop"),
+    "programs.derivatives": ("grad", "value_and_grad"),
+    "programs.function": ("function",),
+    "viz": ("to_dot", "to_html"),
+}
+_LAZY = {name: home for home, names in _HOMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
@@ -40,7 +53,7 @@ def __getattr__(name: str) -> Any:
 
 # The hooks below let lower layers reach higher ones, which they may not import.
 def _gradients(b: GraphBuilder, y: Value, xs: Sequence[Value]) -> list[Value]:
-    from flowgraph.grad import gradients
+    from flowgraph.autodiff import gradients
 
     return gradients(b, y, xs)
 

@@ -77,7 +77,7 @@ def test_collect_inside_a_branch_not_taken(b, run):
         (lambda b: b.cond(True, lambda: b.constant(1), lambda: b.constant(1.0)), "dtype"),
         (lambda b: b.while_loop(lambda: True, list, []), "no variables"),
         (lambda b: b.while_loop(lambda v: v < 3, lambda v: [v, v], [0]), "returns 2 values"),
-        (lambda b: b.while_loop(lambda v: v < 3, lambda v: [v / 2], [0]), "dtype"),
+        (lambda b: b.while_loop(lambda v: v < 3, lambda v: [v / 2], [np.int64(0)]), "dtype"),
         (lambda b: b.scan(lambda s, x: s + x, 0, [1, 2]), "must return a pair"),
     ],
 )

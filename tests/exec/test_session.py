@@ -52,7 +52,7 @@ def test_strings_are_object_arrays(engine):
         ("y", [1, 2], "2 feeds for 1 inputs"),
         ("y", np.zeros(2), "Give a dict"),
         ("yy", {"x": [1, 2]}, "Did you mean 'y'"),
-        ([["y"]], {"x": [1, 2]}, "flat list"),
+        ([{"y"}], {"x": [1, 2]}, "nest of them"),
         (3, {"x": [1, 2]}, "neither a tensor nor a name"),
     ],
 )

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import flowgraph as fg
-from flowgraph.grad import lists
-from flowgraph.grad.backward import RULES
+from flowgraph.autodiff import lists
+from flowgraph.autodiff.backward import RULES
 
 
 class Input:

@@ -24,7 +24,7 @@ class GraphBuilder(Sugar):
     162
     """
 
-    # `flowgraph.grad` builds on this layer, so the package's front door sets it.
+    # `flowgraph.autodiff` builds on this layer, so the package's front door sets it.
     differentiate: ClassVar[Callable[[GraphBuilder, Value, Sequence[Value]], list[Value]]]
 
     def gradients(self, y: Value | str, xs: Sequence[Value | str], *, name: str = "gradients") -> list[Value]:

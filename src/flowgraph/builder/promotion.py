@@ -13,6 +13,7 @@ from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.dtypes import DType, as_dtype, kind_of, name_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
+from flowgraph.ir.syntax import is_weak
 from flowgraph.ops import registry
 
 # Where an op lacks a dtype, the first of these that it has and that is wide enough stands in.
@@ -56,14 +57,28 @@ def is_promotable(operands: Sequence[Operand]) -> bool:
 def converted(b: Wiring, x: Operand, dtype: DType) -> Any:
     if is_python_number(x) and not adapts(x, dtype):
         raise BuildError(f"{x!r:.60} is out of the range of {name_of(dtype)}. Widen the tensor with `.astype(...)`.")
-    return astype(b, x, dtype) if isinstance(x, Value) else b.literal(x, dtype)
+    if not isinstance(x, Value):
+        return b.literal(x, dtype)
+    result = astype(b, x, dtype)
+    if x.is_weak and result is not x and kind_of(dtype) == "int":
+        # numpy refuses a Python integer that does not fit, and so does this division.
+        fits = b.op("And", b.op("Equal", astype(b, result, x.dtype), x), b.op("Equal", result < 0, x < 0))
+        return b.op("Div", result, astype(b, fits, dtype), name=f"the_integer_must_fit_in_{name_of(dtype)}")
+    return result
+
+
+def as_promoted(x: Operand) -> Any:
+    """What stands for an operand in numpy's promotion: a Python number, or a dtype."""
+    if isinstance(x, Value) and x.is_weak and x.dtype is not None:
+        return x.dtype.type(0).item()
+    return x if is_python_number(x) else dtype_of(x)
 
 
 def promoted(b: Wiring, operands: Sequence[Operand]) -> list[Any]:
     """The operands in their common dtype."""
     if not operands or not is_promotable(operands):
         return list(operands)
-    common = np.result_type(*(x if is_python_number(x) else dtype_of(x) for x in operands))
+    common = np.result_type(*map(as_promoted, operands))
     return [converted(b, x, common) for x in operands]
 
 
@@ -71,7 +86,10 @@ def resolved(b: Wiring, ufunc: np.ufunc, operands: Sequence[Operand]) -> list[An
     """The operands in the dtypes that `ufunc` computes in."""
     if not is_promotable(operands):
         return list(operands)
-    given: list[Any] = [type(x) if is_python_number(x) else dtype_of(x) for x in operands]
+    # Numbers among themselves have nothing to adapt to, and integers compare exactly.
+    is_exact = all(map(is_weak, operands)) or ("ll->?" in ufunc.types and all(map(is_whole, operands)))
+    seen = [x.dtype if is_exact and isinstance(x, Value) else as_promoted(x) for x in operands]
+    given: list[Any] = [type(each) if is_python_number(each) else each for each in seen]
     try:
         dtypes = ufunc.resolve_dtypes((*given, None))
     except TypeError:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import define, field
 
@@ -37,15 +37,19 @@ class Cursor(NamedTuple):
     graph: Graph | None = None
     scope: Scope | None = None
     prefix: str = ""
+    # The builder of the `fg.function` that is being traced.
+    builder: Any = None
 
 
 # It is not a builder's own state, since operators on tensors must find it too.
 _cursor: ContextVar[Cursor] = ContextVar("cursor", default=Cursor())  # noqa: B039
 
+current = _cursor.get
+
 
 def cursor(graph: Graph) -> Cursor:
-    current = _cursor.get()
-    return current if current.graph is graph else Cursor(graph)
+    here = current()
+    return here if here.graph is graph else Cursor(graph)
 
 
 @contextmanager
@@ -85,7 +89,7 @@ def capture(graph: Graph, value: Value) -> Value:
     for scope in reversed(crossed):
         with inside(graph, scope.parent):
             captured = scope.admitted[value] = scope.admit(captured)
-        scope.admitted[captured] = captured
+        scope.admitted[captured], captured.is_weak = captured, value.is_weak
     return captured
 
 

@@ -14,20 +14,30 @@ from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import ENTER, MERGE, PENDING, SWITCH, Value
 from flowgraph.ir.outputs import SIZE_NAME, is_size
 from flowgraph.ir.syntax import INFERRING
-from flowgraph.ir.types import Shape
+from flowgraph.ir.types import Shape, TensorType, Type, without_shape
 
 
 def shape_of(x: Value) -> Any:
     if x is PENDING:
         raise BuildError("PENDING has no shape. Read that of the Merge which awaits it.")
-    known = x.static_shape
     if INFERRING.get():
-        return known
+        return x.static_shape
+    known = settled_shape(x)
+    return _sizes(x, known, range(len(known or ())))
+
+
+def settled_shape(x: Value) -> Shape | None:
+    """What may be relied on, even in a loop that is still open. The loop is built again if it turns out otherwise."""
+    known = x.static_shape
     if known is not None and _may_widen(x):
         known = (None,) * len(known)
     for scope in scopes.enclosing(x.node.graph):
         scope.shapes_read.setdefault(x, known)
-    return _sizes(x, known, range(len(known or ())))
+    return known
+
+
+def settled_type(x: Value) -> Type:
+    return TensorType(x.dtype, settled_shape(x)) if x.dtype is not None else without_shape(x.type)
 
 
 def _sizes(x: Value, known: Shape | None, axes: range) -> Any:
@@ -93,6 +103,7 @@ def _size(x: Value, axis: int) -> Value:
                     if is_size(reader):
                         return reader.outputs[0]
         size: Value = b.op("Squeeze", b.op("Shape", x, start=axis, end=axis + 1 or None), [0], name=SIZE_NAME)
+        size.is_weak = True
         return size
 
 

@@ -12,14 +12,18 @@ import numpy as np
 from attrs import define, field
 
 from flowgraph.builder import scopes
+from flowgraph.builder.indexing import integers
 from flowgraph.builder.operands import Operand, adapts, call, constant_array
+from flowgraph.builder.promotion import as_promoted, converted, kind
 from flowgraph.builder.scopes import Scope
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.arrays import holds_numpy
-from flowgraph.ir.dtypes import BOOL, DType
+from flowgraph.ir.dtypes import BOOL, INT64, DType
 from flowgraph.ir.errors import BuildError
-from flowgraph.ir.graph import ENTER, PENDING, SWITCH, Value
+from flowgraph.ir.graph import ENTER, PENDING, SWITCH, Node, Value
 from flowgraph.ir.inference import Facts
+from flowgraph.ir.nests import Flattened, flatten, flatten_operands, is_written_array
+from flowgraph.ir.syntax import is_weak
 from flowgraph.ir.types import Shape, TensorType, Type, join
 from flowgraph.ops import registry
 
@@ -40,7 +44,34 @@ class _OpenLoop:
     switches: Switches = field(factory=dict)
 
 
-class _SizeChanges(Exception):
+@define
+class _Lessons:
+    """What the earlier attempts at a loop have found out about its variables."""
+
+    types: list[Type] = field(factory=list)
+    # For each that starts as a Python number, by position: what the body has made of it, the latest last. That is a
+    # dtype, and whether it is still a Python number.
+    numbers: dict[int, list[tuple[DType | None, bool]]] = field(factory=dict)
+
+    def number(self, position: int, first: Operand) -> tuple[DType | None, bool]:
+        return self.numbers[position][-1] if position in self.numbers else (None, is_weak(first))
+
+    def learn(self, position: int, first: Operand, variable: Value, result: Operand) -> bool:
+        """Whether a variable should have started otherwise. Nothing is tried twice, so the attempts end."""
+        if not is_weak(first) or (is_weak(result) and _adapts(result, variable.dtype)):
+            return False
+        given = (result.dtype if isinstance(result, Value) else constant_array(result).dtype, is_weak(result))
+        if given == (variable.dtype, variable.is_weak) or given in self.numbers.get(position, ()):
+            return False
+        if not _adapts(first, given[0]):
+            return False
+        self.numbers.setdefault(position, []).append(given)
+        if given[0] != variable.dtype:
+            self.types = []
+        return True
+
+
+class _TypeChanges(Exception):
     """Takes back an attempt at a loop."""
 
 
@@ -48,7 +79,7 @@ class Sugar(Wiring):
     def cond(
         self, pred: Operand, then: Callable[[], Any], otherwise: Callable[[], Any], *, name: str | None = None
     ) -> Any:
-        """The result of `then()` if `pred` is true, else of `otherwise()`: a tensor, or a list of them.
+        """The result of `then()` if `pred` is true, else of `otherwise()`: a tensor, or a nest of them.
 
         Only the branch taken runs. Both may use outer tensors.
         """
@@ -60,14 +91,14 @@ class Sugar(Wiring):
                 if_true = call(then, f"`then` of {name!r} must be a function without arguments")
             with self._inside(sides[0]):
                 if_false = call(otherwise, f"`otherwise` of {name!r} must be a function without arguments")
-            results = [_as_list(if_false), _as_list(if_true)]
-            if len(results[0]) != len(results[1]):
+            first, second = flatten_operands(if_true), flatten_operands(if_false)
+            if not _are_alike(first, second):
                 raise BuildError(
-                    f"The branches of {name!r} return {len(results[1])} and {len(results[0])} values. "
-                    "Return the same number from both."
+                    f"The branches of {name!r} return {len(first.leaves)} and {len(second.leaves)} values, as "
+                    f"{first.outline()} and {second.outline()}. Return the same nest from both."
                 )
             merged = []
-            for pair in zip(*results):
+            for pair in zip(second.leaves, first.leaves):
                 dtype = _common_dtype(pair)
                 ends = []
                 for side, each in zip(sides, pair):
@@ -75,9 +106,10 @@ class Sugar(Wiring):
                         ends.append(self._token(each, dtype))
                 self._hand_to_parent(ends)
                 merged.append(self.merge(ends, name=name))
+                merged[-1].is_weak = all(map(is_weak, pair))
             if not isinstance(pred, Value):
                 self._anchor([test], [value for value in switches if value is not test])
-            return merged if isinstance(if_true, list | tuple) or if_true is None else merged[0]
+            return first.filled(merged)
 
     def while_loop(
         self,
@@ -87,40 +119,72 @@ class Sugar(Wiring):
         *,
         name: str | None = None,
         parallel_iterations: int = _PARALLEL_ITERATIONS,
-    ) -> list[Value]:
-        """Runs `values = body(*values)` while `cond(*values)`, from `init`. Both may use outer tensors."""
+    ) -> list[Any]:
+        """Runs `values = body(*values)` while `cond(*values)`, from `init`. Both may use outer tensors.
+
+        Each value is a tensor or a nest of them. A Python number in `init` takes the dtype that the body gives it.
+        """
         with self.graph.transaction():
             attempt = partial(self._attempt, cond, body, _as_list(init), name or "while", parallel_iterations)
             return self._loop(attempt)[1]
 
+    def fori_loop(
+        self, start: Operand, stop: Operand, body: Callable[..., Any], init: Sequence[Any], *, name: str | None = None
+    ) -> list[Any]:
+        """Runs `values = body(i, *values)` for each `i` in `range(start, stop)`, from `init`."""
+        name, init = name or "for", _as_list(init)
+        for bound in (start, stop):
+            if kind(bound) != "int" or (bound.ndim if isinstance(bound, Value) else np.ndim(bound)):
+                raise BuildError(f"The bounds of {name!r} must be integers, but one is {bound!r:.60}.")
+
+        def trip(index: Value, *values: Any) -> list[Any]:
+            requirement = f"The body of {name!r} must be a function of the index and the loop's {len(init)} variables"
+            results = _as_list(call(body, requirement, index, *values))
+            _require_as_many(results, init, name)
+            return [index + 1, *results]
+
+        with self.graph.transaction():
+            # A narrow index could wrap before it reaches the end.
+            first = self.identity(start.astype(INT64)) if isinstance(start, Value) else int(start)
+            if isinstance(first, Value):
+                first.is_weak = True
+            return self.while_loop(lambda index, *_: index < stop, trip, [first, *init], name=name)[1:]
+
     def scan(
-        self, step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, *, name: str | None = None
+        self,
+        step: Callable[[Any, Any], tuple[Any, Any]],
+        init: Any,
+        xs: Any = None,
+        *,
+        length: Operand = None,
+        reverse: bool = False,
+        name: str | None = None,
     ) -> tuple[Any, Any]:
         """Runs `state, y = step(state, x)` along the first axis of `xs`. Returns the last state and the stacked `y`.
 
-        Each of `init`, `xs` and `y` is a tensor or a list of tensors.
+        Each of `init`, `xs` and `y` is a tensor, a nest of tensors or None. Without `xs`, `length` is the number of
+        steps. With `reverse` it starts at the end, and the stacked `y` still has the order of `xs`.
         """
         name = name or "scan"
         with self.graph.transaction():
-            many = isinstance(xs, list | tuple) and any(isinstance(each, Value | np.ndarray) for each in xs)
-            inputs, lengths = zip(*(self._with_length(each, name) for each in (xs if many else [xs])))
-            # With the longest, an input that is too short fails instead of cutting the others off unnoticed.
-            count = reduce(np.maximum, lengths)
-            # What `step` gave as its output, which the result mirrors: a tensor, a list or None.
-            y: Any = None
+            # A number has no axis to run along, so numbers in a row are one array.
+            rows = flatten(xs, lambda each: is_written_array(list(each) if type(each) is tuple else each))
+            inputs, count = self._scanned(rows.leaves, length, name)
+            state, ys = flatten_operands(init), flatten(())
 
-            def trip(index: Value, *state: Value) -> tuple[list[Operand], list[Operand]]:
-                nonlocal y
-                slices = [self.op("Gather", each, index) for each in inputs]
+            def trip(index: Value, *leaves: Value) -> tuple[list[Operand], list[Operand]]:
+                nonlocal ys
+                position = count - 1 - index if reverse else index
+                slices = rows.filled([self.op("Gather", each, position) for each in inputs])
                 requirement = f"The step of {name!r} must be a function of the state and a slice"
-                result = call(step, requirement, _shaped_like(init, state), slices if many else slices[0])
+                result = call(step, requirement, state.filled(leaves), slices)
                 if not (isinstance(result, tuple | list) and len(result) == 2):
                     raise BuildError(f"The step of {name!r} must return a pair: the new state and the output.")
-                following, y = result
-                return [index + 1, *_as_list(following)], _as_list(y)
+                ys = flatten_operands(result[1])
+                return [index + 1, *_matching(result[0], state, f"The step of {name!r}")], ys.leaves
 
-            finals, stacked = self.collect(lambda index, *_: index < count, trip, [0, *_as_list(init)], name=name)
-            return _shaped_like(init, finals[1:]), _shaped_like(y, stacked)
+            finals, stacked = self.collect(lambda index, *_: index < count, trip, [0, *state.leaves], name=name)
+            return state.filled(finals[1:]), ys.filled([each[::-1] if reverse else each for each in stacked])
 
     def collect(
         self,
@@ -160,23 +224,21 @@ class Sugar(Wiring):
             filled = self._close(loop, containers, longer)
             return finals, [self.op("flowgraph.ListStack", each) for each in filled] if stack else filled
 
-    def _loop(
-        self, attempt: Callable[[Sequence[Type]], tuple[_OpenLoop, list[Value]]]
-    ) -> tuple[_OpenLoop, list[Value]]:
+    def _loop(self, attempt: Callable[[_Lessons], tuple[_OpenLoop, list[Any]]]) -> tuple[_OpenLoop, list[Any]]:
         """Takes the first trip's shapes to hold on every trip, and starts again if `.shape` has told one that does not.
 
         That ends, since the variables' types only widen from one attempt to the next.
         """
-        types: list[Type] = []
+        lessons = _Lessons()
         while True:
-            with suppress(_SizeChanges), self.graph.transaction():
-                loop, exits = attempt(types)
-                final = [value.type for value in loop.head.variables]
+            with suppress(_TypeChanges), self.graph.transaction():
+                loop, exits = attempt(lessons)
+                types, final = lessons.types, [value.type for value in loop.head.variables]
                 final = [join(new, old) or new for new, old in zip(final, types or final)]
                 if final == types or all(_holds(*read) for read in loop.head.shapes_read.items()):
                     return loop, exits
-                types = final
-                raise _SizeChanges
+                lessons.types = final
+                raise _TypeChanges
 
     def _attempt(
         self,
@@ -185,10 +247,12 @@ class Sugar(Wiring):
         init: Sequence[Operand],
         name: str,
         parallel_iterations: int,
-        types: Sequence[Type],
-    ) -> tuple[_OpenLoop, list[Value]]:
-        """A loop and its Exits. `types` are those that an earlier attempt found for its variables."""
-        starts = [self._token(each) for each in init]
+        lessons: _Lessons,
+    ) -> tuple[_OpenLoop, list[Any]]:
+        """A loop, and its Exits in the nests of `init`."""
+        state = flatten_operands(init)
+        numbers = [lessons.number(*pair) for pair in enumerate(state.leaves)]
+        starts = [self._token(each, dtype) for each, (dtype, _) in zip(state.leaves, numbers)]
         if not starts:
             raise BuildError(f"The loop {name!r} has no variables, so it could never end. Give it at least one.")
         here = scopes.cursor(self.graph)
@@ -202,27 +266,35 @@ class Sugar(Wiring):
             captured.append(value)
             return enter(value, is_constant=True)
 
-        given = [start for start, each in zip(starts, init) if isinstance(each, Value) and not each.is_literal]
+        given = [start for start, each in zip(starts, state.leaves) if isinstance(each, Value) and not each.is_literal]
         captured: list[Value] = []
         loop = _OpenLoop(name, enter, given or captured, Scope(here.scope, admit, lambda: variables[0].node))
         variables = loop.head.variables = self._variables(loop, starts)
-        for variable, type_ in zip(variables, types):
+        for variable, type_ in zip(variables, lessons.types):
             variable.facts = Facts(type_)
-        requirement = f"of {name!r} must be a function of the loop's {len(variables)} variables"
+        for variable, (_, is_number) in zip(variables, numbers):
+            variable.is_weak = is_number
+        requirement = f"of {name!r} must be a function of the loop's {len(init)} variables"
         with self._inside(loop.head):
-            goes_on = call(cond, f"The condition {requirement}", *variables)
+            goes_on = call(cond, f"The condition {requirement}", *state.filled(variables))
             test = self.loop_cond(self._token(goes_on, BOOL), name=f"{name}/LoopCond")
             loop.trip = self._side(test, 1, loop.switches, name)
         with self._inside(loop.trip):
-            results = _as_list(call(body, f"The body {requirement}", *map(self._token, variables)))
-        if len(results) != len(variables):
-            raise BuildError(
-                f"The body of {name!r} returns {len(results)} values, but the loop has {len(variables)} "
-                "variables. Return one new value for each."
-            )
+            results = _as_list(call(body, f"The body {requirement}", *state.filled([*map(self._token, variables)])))
+        _require_as_many(results, init, name)
+        results = _matching(results, state, f"The body of {name!r}")
+        changed = [at for at, each in enumerate(zip(state.leaves, variables, results)) if lessons.learn(at, *each)]
+        # That a variable is no Python number after all matters only if one has taken another dtype.
+        if changed and (
+            any(lessons.numbers[at][-1][0] != variables[at].dtype for at in changed)
+            or any(_narrows_a_number(node) for node in self.graph.nodes[variables[0].node.index :])
+        ):
+            raise _TypeChanges
         exits = self._close(loop, variables, results)
-        self._anchor([start for start, each in zip(starts, init) if not isinstance(each, Value)], loop.operands)
-        return loop, exits
+        for position, (value, first) in enumerate(zip(exits, state.leaves)):
+            value.is_weak = lessons.number(position, first)[1]
+        self._anchor([start for start, each in zip(starts, state.leaves) if not isinstance(each, Value)], loop.operands)
+        return loop, state.filled(exits)
 
     def _anchor(self, constants: Sequence[Value], fellows: Sequence[Value]) -> None:
         """Gives new constants the frame and the liveness of their fellows, which may be in hand-wired ones."""
@@ -231,6 +303,20 @@ class Sugar(Wiring):
             anchor = self.op("flowgraph.NoOp", control=[self.identity(value).node for value in owned])
             for value in constants:
                 value.node.controls = [anchor]
+
+    def _scanned(self, xs: Sequence[Operand], length: Operand, name: str) -> tuple[Sequence[Value], Operand]:
+        """The inputs of `scan`, and its number of steps."""
+        if not xs and length is None:
+            raise BuildError(f"{name!r} has nothing to run along. Give it `xs` or `length`.")
+        inputs, lengths = zip(*(self._with_length(each, name) for each in xs)) if xs else ((), ())
+        if length is None:
+            # With the longest, an input that is too short fails instead of cutting the others off unnoticed.
+            return inputs, reduce(np.maximum, lengths)
+        if kind(length) != "int":
+            raise BuildError(f"The length of {name!r} must be an integer, and not {length!r:.60}.")
+        shapes = [self.op("Concat", integers(self, length), self.op("Shape", x, start=1), axis=0) for x in inputs]
+        title = f"{name}/xs_must_have_the_length"
+        return [self.op("Reshape", *pair, allowzero=1, name=title) for pair in zip(inputs, shapes)], length
 
     def _with_length(self, xs: Operand, name: str) -> tuple[Value, Operand]:
         """An input of `scan`, and its length."""
@@ -281,6 +367,8 @@ class Sugar(Wiring):
         if not isinstance(value, Value):
             # One that does not adapt is left for the Merge to refuse.
             return self.constant(value, dtype if adapts(value, dtype) or not holds_numpy(value) else None)
+        if value.is_weak and dtype is not None and _adapts(value, dtype):
+            value = converted(self, value, dtype)
         return self.identity(value) if value.is_literal else scopes.capture(self.graph, value)
 
     def _new_frame(self, stem: str) -> str:
@@ -305,10 +393,21 @@ def _holds(value: Value, told: Shape | None) -> bool:
     return len(told) == len(shape) and all(old == new for old, new in zip(told, shape) if isinstance(old, int))
 
 
+def _adapts(number: Operand, dtype: DType | None) -> bool:
+    return adapts(as_promoted(number), dtype)
+
+
+def _narrows_a_number(node: Node) -> bool:
+    return node.kind == "Cast" and node.input(0).is_weak and node.outputs[0].dtype not in (np.float64, np.complex128)
+
+
 def _common_dtype(results: Sequence[Operand]) -> DType | None:
     """The dtype that the literals among the results of two branches take."""
-    if tensors := [each for each in results if isinstance(each, Value)]:
+    if all(map(is_weak, results)):
+        return np.result_type(*map(as_promoted, results))
+    if tensors := [each for each in results if isinstance(each, Value) and not each.is_weak]:
         return tensors[0].dtype
+    results = [as_promoted(each) if isinstance(each, Value) else each for each in results]
     are_numbers = all(constant_array(each).dtype.kind in "biuf" for each in results)
     return (
         np.result_type(*(np.asarray(x) if isinstance(x, list | tuple) else x for x in results)) if are_numbers else None
@@ -329,5 +428,26 @@ def _as_list(values: Any) -> list[Any]:
     return [] if values is None else list(values) if isinstance(values, list | tuple) else [values]
 
 
-def _shaped_like(model: Any, values: Sequence[Value]) -> Any:
-    return None if model is None else list(values) if isinstance(model, list | tuple) else values[0]
+def _require_as_many(results: Sequence[Any], init: Sequence[Any], name: str) -> None:
+    if len(results) != len(init):
+        raise BuildError(
+            f"The body of {name!r} returns {len(results)} values, but the loop has {len(init)} variables. Return one "
+            "new value for each."
+        )
+
+
+def _are_alike(one: Flattened, other: Flattened) -> bool:
+    """A tensor may stand for a list of one."""
+    return one.trails == other.trails or all(each.trails in ([()], [(0,)]) for each in (one, other))
+
+
+def _matching(given: Any, state: Flattened, whose: str) -> list[Operand]:
+    """The leaves of a loop's next state."""
+    for following in (flatten_operands(given), flatten(given)):
+        if _are_alike(following, state):
+            return following.leaves
+    hint = " A list of numbers is one array, so start from a tuple." * any(map(is_written_array, state.leaves))
+    raise BuildError(
+        f"{whose} returns the state as {following.outline()}, but it starts as {state.outline()}. Return the same "
+        f"nest.{hint}"
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
 from functools import partial
@@ -17,6 +17,7 @@ from flowgraph.exec.tracing import Debugger
 from flowgraph.ir.errors import Error, FeedError, suggest
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import LITERAL, PLACEHOLDER, Graph, Value
+from flowgraph.ir.nests import flatten, is_flat, name_at
 from flowgraph.ir.trace import Event, Trace
 from flowgraph.ops.draws import Draws
 
@@ -27,7 +28,7 @@ ENGINES = ("auto", "scheduler", "python", "native")
 _MOST_PLANS = 64
 
 Key = Value | str
-Fetches = Key | Sequence[Key] | None
+Fetches = Key | Sequence[Any] | Mapping[Any, Any] | None
 Feeds = Mapping[Any, Any] | Sequence[Any] | None
 
 
@@ -64,28 +65,40 @@ class Session:
         max_iterations: int | None = None,
         cancel: threading.Event | None = None,
     ) -> Any:
-        """The value of a tensor or a name, or a list for a list of them. None fetches all the graph's outputs.
+        """The value of a tensor or a name, or a nest for a nest of them. None fetches all the graph's outputs.
 
-        `feeds` is a dict by tensor or name, or a list in the order of `graph.inputs`. The run stops with a
-        `LimitError` after `timeout` seconds, when a loop makes more than `max_iterations` trips, or once another
-        thread sets `cancel`.
+        `feeds` is a dict by tensor or name, or a list in the order of `graph.inputs`. A key may be a tuple of keys,
+        and `{"p": {"w": 1}}` feeds "p/w". The run stops with a `LimitError` after `timeout` seconds, when a loop makes
+        more than `max_iterations` trips, or once another thread sets `cancel`.
         """
         unlimited = timeout is None and max_iterations is None and cancel is None
         limits = self._unlimited if unlimited else Limits(timeout, max_iterations, cancel, self._unlimited.threads)
         plan, data = self.prepare(fetches, feeds)
-        if plan.ranks:
-            with Draws(self.series.take(), plan.ranks):
-                values = plan.run(data, limits)
-        else:
-            values = plan.run(data, limits)
-        return values[0] if isinstance(fetches, Key) else values
+        values = self._run_drawing(plan, data, limits) if plan.ranks else plan.run(data, limits)
+        return values[0] if isinstance(fetches, Key) else _nested(fetches, values)
+
+    def runner(self, like: Sequence[Any] | None = None) -> Callable[[Sequence[Any]], list[Any]]:
+        """The quickest way from a list of all inputs to a list of all outputs. It does not see later edits.
+
+        Its machine code will also serve the sizes of the inputs `like`.
+        """
+        plan = self.prepare(None, dict.fromkeys(self.graph.inputs))[0]
+        if like is not None and plan.tiers is not None:
+            versions = plan.tiers.whole.versions
+            versions.note(versions.arguments(plan.tokens(like), {}))
+        run, limits = partial(self._run_drawing, plan) if plan.ranks else plan.run, self._unlimited
+        return lambda data: run(data, limits)
+
+    def _run_drawing(self, plan: Plan, data: Sequence[Any], limits: Limits) -> list[Any]:
+        with Draws(self.series.take(), plan.ranks):
+            return plan.run(data, limits)
 
     def run_numbered(self, number: int, fetches: Fetches, feeds: Feeds, limits: Limits) -> Any:
         """A run with the draws of that number in the series, which does not move."""
         plan, data = self.prepare(fetches, feeds)
         with Draws(number, plan.ranks) if plan.ranks else nullcontext():
             values = plan.run(data, limits)
-        return values[0] if isinstance(fetches, Key) else values
+        return values[0] if isinstance(fetches, Key) else _nested(fetches, values)
 
     def explain(self, fetches: Fetches = None, feeds: Feeds = None) -> str:
         """Which engine runs each loop, and why not a faster one."""
@@ -168,7 +181,7 @@ class Session:
         )
 
     def _debugger(self, fetches: Fetches, feeds: Feeds, limits: Limits, watched: Sequence[Value] = ()) -> Debugger:
-        given = self._by_key(feeds)
+        given = self._flat(self._by_key(feeds))
         fed = self.graph.values(given)
         cut = set(fed)
         also = [value.node for value in watched if value not in cut]
@@ -178,7 +191,7 @@ class Session:
         return Debugger(run, draws, plan.part.graph, isinstance(fetches, Key))
 
     def _fetched(self, fetches: Fetches) -> list[Value]:
-        return self.graph.outputs if fetches is None else self.graph.values(fetches)
+        return self.graph.outputs if fetches is None else self.graph.values(_leaves(fetches))
 
     def prepare(self, fetches: Fetches, feeds: Feeds) -> tuple[Plan, list[Any]]:
         """The plan for these fetches and feeds, and the fed data in its order."""
@@ -189,10 +202,34 @@ class Session:
         try:
             plan = self._plans.get(key) if self._version == self.graph.version else None
         except TypeError:
-            raise FeedError(
-                f"The fetches are {fetches!r:.80}. Give a tensor, a name, or a flat list of them."
-            ) from None
-        return plan or self._new_plan(key), list(feeds.values())
+            plan = None
+        if plan is None:
+            feeds = self._flat(feeds)
+            plan = self._new_plan((tuple(_leaves(wanted)), tuple(feeds)))
+        return plan, list(feeds.values())
+
+    def _flat(self, feeds: dict[Any, Any]) -> dict[Any, Any]:
+        """The feeds with one tensor or name for each key."""
+        pairs = []
+        for key, data in feeds.items():
+            if isinstance(key, tuple):
+                if not isinstance(data, list | tuple) or len(data) != len(key):
+                    raise FeedError(f"The feed for {key!r:.80} is {data!r:.60}. Give a tuple of {len(key)} values.")
+                pairs += [pair for part in zip(key, data) for pair in self._flat(dict([part])).items()]
+            elif isinstance(data, dict | list | tuple) and self._is_stem(key):
+                parts = data.items() if isinstance(data, dict) else enumerate(data)
+                pairs += self._flat({name_at(key, (at,)): part for at, part in parts if part is not None}).items()
+            else:
+                pairs.append((key, data))
+        if len(flat := dict(pairs)) < len(pairs):
+            raise FeedError("A tensor is in the feeds twice. Feed it once.")
+        return flat
+
+    def _is_stem(self, key: Any) -> bool:
+        """Whether it names no tensor, but a nest of inputs."""
+        if not isinstance(key, str) or key in self.graph.by_name or key in self.graph.aliases:
+            return False
+        return any(value.name.startswith(f"{key}/") for value in self.graph.inputs)
 
     def _by_key(self, feeds: Feeds) -> dict[Any, Any]:
         if feeds is None or isinstance(feeds, Mapping):
@@ -239,3 +276,14 @@ class Session:
             node for node in needed_nodes(values) if node.kind == PLACEHOLDER and "default" not in node.attributes
         ]
         return self.prepare(values, {node.outputs[0]: None for node in needed})[0]
+
+
+def _leaves(fetches: Any) -> list[Any]:
+    leaves = flatten(fetches, lambda each: each is None).leaves
+    if odd := [each for each in leaves if not isinstance(each, Hashable)]:
+        raise FeedError(f"The fetches hold {odd[0]!r:.80}. Give a tensor, a name, or a nest of them.")
+    return leaves
+
+
+def _nested(fetches: Fetches, values: list[Any]) -> Any:
+    return values if fetches is None or is_flat(fetches) else flatten(fetches).filled(values)

@@ -47,6 +47,8 @@ class Value(Syntax):
     uses: dict[tuple[Node, int], None] = field(factory=dict)
     # Its own name, as values have in ONNX. Set it with `Graph.name_value`.
     alias: str | None = None
+    # Whether it stands for a Python number, such as a size or a loop's index, and so takes the dtype of its fellows.
+    is_weak: bool = False
 
     @property
     def name(self) -> str:

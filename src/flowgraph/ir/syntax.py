@@ -27,8 +27,24 @@ def _method(name: str) -> Callable[..., Value]:
     return lambda *arguments, **options: FUNCTIONS[name](*arguments, **options)
 
 
+def is_weak(x: Any) -> bool:
+    """Whether it is a Python number, or a tensor that stands for one. `np.float64` derives from `float`."""
+    return x.is_weak if isinstance(x, Syntax) else type(x) in (int, float, complex)
+
+
+def _operator(name: str) -> Callable[..., Value]:
+    """Of Python numbers, it gives a Python number."""
+
+    def operator(*operands: Any) -> Value:
+        result: Value = FUNCTIONS[name](*operands)
+        result.is_weak |= all(map(is_weak, operands))
+        return result
+
+    return operator
+
+
 def _operators(name: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
-    return _method(name), lambda self, other: FUNCTIONS[name](other, self)
+    return _operator(name), lambda self, other: _operator(name)(other, self)
 
 
 def _dispatch(name: str, arguments: Any, options: Any) -> Any:
@@ -39,6 +55,7 @@ def _dispatch(name: str, arguments: Any, options: Any) -> Any:
 
 class Syntax:
     __slots__ = ()
+    is_weak: bool
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
@@ -54,7 +71,7 @@ class Syntax:
     __lshift__, __rlshift__ = _operators("left_shift")
     __rshift__, __rrshift__ = _operators("right_shift")
     __lt__, __le__, __gt__, __ge__ = map(_method, ("less", "less_equal", "greater", "greater_equal"))
-    __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "absolute", "invert"))
+    __neg__, __pos__, __abs__, __invert__ = map(_operator, ("negative", "positive", "absolute", "invert"))
     __getitem__, astype, clip, dot, cumsum = map(_method, ("getitem", "astype", "clip", "dot", "cumsum"))
     sum, prod, mean, max, min, any, all = map(_method, ("sum", "prod", "mean", "max", "min", "any", "all"))
     argmax, argmin, squeeze, ravel, flatten = map(_method, ("argmax", "argmin", "squeeze", "ravel", "ravel"))

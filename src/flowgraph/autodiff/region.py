@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 from attrs import evolve, frozen
 
+from flowgraph.autodiff.activity import is_continuous
 from flowgraph.builder.scopes import Scope
+from flowgraph.builder.sizes import settled_type
 from flowgraph.control.checks import Checked, check_nodes
 from flowgraph.control.conditions import ALWAYS, NEVER, Conditions
 from flowgraph.control.frames import forward_inputs
 from flowgraph.control.liveness import Liveness
 from flowgraph.control.recover import Unstructured, recover
 from flowgraph.control.structured import Apply, Program, Var
-from flowgraph.grad.activity import is_continuous
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.errors import BuildError, GraphError
 from flowgraph.ir.extract import Extract, extract, needed_nodes
 from flowgraph.ir.graph import ENTER, EXIT, MERGE, PENDING, PLACEHOLDER, Node, Value
 from flowgraph.ir.inference import Facts
 from flowgraph.ir.op import Trait
-from flowgraph.ir.types import without_shape
 from flowgraph.ops import lookup
 from flowgraph.ops.primitives import PLACEHOLDER_OP
 from flowgraph.ops.registry import OWN
@@ -160,9 +160,8 @@ def _tap(value: Value) -> Value:
 
 def _extract(fetches: Sequence[Value], inputs: Sequence[Value], boundary: Sequence[Value]) -> Extract:
     part = extract(fetches, inputs, PLACEHOLDER_OP, unrounds=False)
-    # The shapes of a loop that is still being built may widen.
     for value in boundary:
-        part.copies[value].facts = Facts(without_shape(value.type))
+        part.copies[value].facts = Facts(settled_type(value))
     part.graph.infer_from(reader for value in boundary for reader, _ in part.copies[value].uses)
     return part
 

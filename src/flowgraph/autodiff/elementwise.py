@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from flowgraph.autodiff.site import InputSite, Rule
 from flowgraph.control.structured import Var
-from flowgraph.grad.site import InputSite, Rule
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import fixed_shape
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.grad.site import InputSite, Rule
+from flowgraph.autodiff.site import InputSite, Rule
 from flowgraph.ir.dtypes import INT64
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value

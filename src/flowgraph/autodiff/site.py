@@ -7,8 +7,8 @@ from typing import Any
 
 from attrs import field, frozen
 
+from flowgraph.autodiff.replay import Replay
 from flowgraph.control.structured import Apply, Var
-from flowgraph.grad.replay import Replay
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import TensorType
 

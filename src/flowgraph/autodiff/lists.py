@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.grad.site import InputSite, Rule
+from flowgraph.autodiff.site import InputSite, Rule
 from flowgraph.ir.graph import Value
 
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from flowgraph.autodiff.activity import active_variables
+from flowgraph.autodiff.backward import Backward, has_derivative
+from flowgraph.autodiff.region import region_between, scope_boundary
+from flowgraph.autodiff.replay import Replay
 from flowgraph.builder import GraphBuilder, scopes
-from flowgraph.grad.activity import active_variables
-from flowgraph.grad.backward import Backward, has_derivative
-from flowgraph.grad.region import region_between, scope_boundary
-from flowgraph.grad.replay import Replay
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.extract import needed_nodes

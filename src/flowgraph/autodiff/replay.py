@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from attrs import define
 
+from flowgraph.autodiff.region import TAP, PlainLoop, Region
 from flowgraph.builder import GraphBuilder, scopes
 from flowgraph.builder.sugar import empty_list
 from flowgraph.control.structured import Apply, Block, Branch, Loop, Var
-from flowgraph.grad.region import TAP, PlainLoop, Region
 from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import PENDING, Node, Value

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
+from flowgraph.autodiff import arrays, elementwise, lists
+from flowgraph.autodiff.region import TAP, Region
+from flowgraph.autodiff.replay import Replay
+from flowgraph.autodiff.site import InputSite
 from flowgraph.builder.operands import call
 from flowgraph.builder.sugar import empty_list
 from flowgraph.control.structured import Apply, Block, Branch, Loop, Step, Var, defined_by, free_variables, walk
-from flowgraph.grad import arrays, elementwise, lists
-from flowgraph.grad.region import TAP, Region
-from flowgraph.grad.replay import Replay
-from flowgraph.grad.site import InputSite
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.op import Trait
