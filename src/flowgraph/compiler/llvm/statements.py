@@ -129,6 +129,9 @@ class CodeWriter:
                 return self.team[value.data]
             case "trusted":
                 return self.value(args[0])
+            case "sealed":
+                # LLVM would take the start of a row apart, and put it together again in the innermost loop.
+                return self.f.assign("i64", lanes, f"freeze {self.value(args[0])}")
             case "spread":
                 return self.value(args[0]).broadcast(lanes)
             case "shuffle":
@@ -149,15 +152,23 @@ class CodeWriter:
         return FORMULAS[args[0].dtype.kind][op](*operands)
 
     def _polynomial(self, value: Expr) -> Register:
-        """Its youngest term comes last, so that the sum of the others can be hoisted."""
-        terms = expr.terms_of(value)
-        atoms = max(
-            terms, key=lambda each: (any(a.lanes > 1 for a in each), not each, max((a.serial for a in each), default=0))
+        """The term that changes most often comes last, so that the sum of the others can be hoisted."""
+        terms, depths = (
+            expr.terms_of(value),
+            {each: at for at, level in enumerate(self._levels) for each in level.counters or ()},
         )
+
+        def lateness(atoms: tuple[Expr, ...]) -> tuple[int, ...]:
+            depth = max((depths.get(leaf, 0) for each in atoms for leaf in each.leaves), default=0)
+            return any(each.lanes > 1 for each in atoms), not atoms, depth, *(each.serial for each in atoms[::-1])
+
+        atoms = max(terms, key=lateness)
         factors = [self.value(each) for each in atoms] + [self.f.number(terms[atoms])] * (
             terms[atoms] != 1 or not atoms
         )
         term, others = reduce(operator.mul, factors), expr.polynomial(terms | {atoms: 0})
+        if any(each.op == "mod" for each in others.args) and lateness(others.args)[2] < lateness(atoms)[2]:
+            others = expr.node("sealed", others.dtype, (others,))
         return (term if expr.plain(others) == 0 else self.value(others) + term).broadcast(value.lanes)
 
     def _divided(self, value: Expr) -> Register:

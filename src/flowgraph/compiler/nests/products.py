@@ -1,7 +1,7 @@
 """Sums of products, in tiles that stay in registers.
 
 One factor moves with the last axis of the result, and is read in vectors from a panel of a few columns. The other does
-not, and is broadcast. An axis that only the second moves with gives the tile its rows. A finished tile waits in a small
+not, and is broadcast. The axes that only the second moves with give the tile its rows. A finished tile waits in a small
 buffer for whatever follows it.
 """
 
@@ -25,6 +25,8 @@ from flowgraph.ir.arrays import Array
 
 # With fewer rows, copying a panel takes longer than it saves: if it must be gathered, and if it is only spread out.
 _FEWEST_ROWS_TO_GATHER, _FEWEST_ROWS_TO_COPY = 4, 48
+# If there may be fewer, the rows of a tile come from several axes, such as an image's.
+_MANY_ROWS = 56
 _CACHE_LINE = 64
 # So much stays in the second cache beside all else.
 _NEAR_BYTES = 1 << 18
@@ -60,6 +62,17 @@ def tiled(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr]) -> 
     if len(moving) != 1 or any(not each.leaves.isdisjoint(counters) for each in depths):
         return False
     [factor] = moving
+    free = [each for each in others if each not in factor.leaves]
+    if (
+        len(free) > 1
+        and free[-1].args[0].low < _MANY_ROWS
+        and not any(a in b.args[0].leaves for a in free for b in free)
+    ):
+        sizes = list(map(extent_of, free))
+        joined = expr.index(expr.product(sizes))
+        spread = substitution(dict(zip(free, expr.position_of(joined, sizes))))
+        if tiled(builder, [*(each for each in others if each not in free), joined, column], list(map(spread, parts))):
+            return True
     row = next((each for each in others[::-1] if each not in factor.leaves), None)
     step = stride(factor.args[1], column) if factor.op == "flat" else None
     rows = 1 if row is None else row.high + 1

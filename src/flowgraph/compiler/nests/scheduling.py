@@ -10,7 +10,7 @@ from attrs import evolve
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, extent_of
 from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While
-from flowgraph.compiler.nests import products
+from flowgraph.compiler.nests import products, stencils
 from flowgraph.compiler.nests.elementwise import LIGHT, elementwise, weight
 from flowgraph.compiler.nests.folding import is_ordered
 from flowgraph.compiler.nests.vectors import Builder, lanes_from
@@ -73,7 +73,7 @@ def _stores(builder: Builder, counters: list[Expr], parts: list[Expr]) -> None:
             builder.put(builder.resolved(parts, along=True))
         elif not reductions:
             elementwise(builder, counters, parts)
-        elif not products.tiled(builder, counters, parts):
+        elif not (products.tiled(builder, counters, parts) or stencils.tiled(builder, counters, parts)):
             with builder.over(counters[:-1]):
                 (_by_rows if _goes_along(builder, reductions, counters[-1]) else _by_columns)(
                     builder, counters[-1], parts
