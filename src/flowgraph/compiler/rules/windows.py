@@ -22,7 +22,7 @@ Order = tuple[int, ...] | None
 # An element of a window, given the image, the channel, the window's position and the tap.
 Reader = Callable[[Size, Size, Sequence[Size], Sequence[Size]], Expr]
 
-# No position overflows with strides, dilations and pads below this.
+# No position overflows with strides, dilations and pads up to this.
 _LONGEST_STEP = 1 << 31
 # So many elements use a vector well enough.
 _ENOUGH_LANES = 8
@@ -63,8 +63,16 @@ def with_channels_last(x: Tensor) -> Tensor:
 
 
 def _checked(slides: list[Slide]) -> list[Slide]:
+    def shortened(step: int, count: Size) -> int:
+        """A step that is never taken may have any length."""
+        return min(step, _LONGEST_STEP) if count == 1 else step
+
+    slides = [
+        each._replace(stride=shortened(each.stride, each.stops), dilation=shortened(each.dilation, each.taps))
+        for each in slides
+    ]
     numbers = [each for slide in slides for each in (*slide[:-1], slide.span) if isinstance(each, int)]
-    if max(map(abs, numbers)) >= _LONGEST_STEP:
+    if max(map(abs, numbers)) > _LONGEST_STEP:
         raise Declined("a stride, a dilation or a pad is too long")
     return slides
 
