@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from flowgraph.exec.native.unit import Unit
 
 # Rough seconds to import the compiler, and to compile a program and each of its steps.
-_IMPORT_COST, _PROGRAM_COST, _STEP_COST = 0.1, 0.015, 0.001
+_IMPORT_COST, _PROGRAM_COST, _STEP_COST = 0.2, 0.015, 0.002
 # The native engine compiles at once, until a program has been compiled so often. That takes feeds which shape its code.
 _EAGER_COMPILATIONS = 8
 # Calls of numpy from machine code take so many seconds each, and may add up to this share of Python's time.
@@ -74,7 +74,7 @@ class Candidate:
         """Each compilation makes the next wait longer."""
         cost = self._cost + _IMPORT_COST * ("flowgraph.compiler.pipeline" not in sys.modules)
         # A program that has run several times is likely to run many more. A loop may end at any moment.
-        price = cost / (4 if self.is_loop else 16) * 2 ** min(self.versions.compilations / 4, 100)
+        price = cost / (3 if self.is_loop else 16) * 2 ** min(self.versions.compilations / 4, 100)
         return self.samples >= 2 and self.spent >= price and not (self.job and self.job.is_running)
 
     def version(self, arguments: Sequence[Argument]) -> Version | None:

@@ -49,7 +49,8 @@ def _integer_power(lanes: int) -> tuple[str, Mapping[str, str]]:
 
 
 def _extreme(beats: Formula, a: Register, b: Register) -> Register:
-    return (beats(a, b) | a.differs(a)).where(a, b)
+    """The inner choice is one instruction on x86, which passes on a NaN in `b`."""
+    return a.differs(a).where(a, beats(a, b).where(a, b))
 
 
 def _nonzero(divisor: Register, is_signed: bool) -> Register:
