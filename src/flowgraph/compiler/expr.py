@@ -226,19 +226,18 @@ def node(op: str, dtype: DType, args: tuple[Expr, ...], data: Any = None, bounds
 
 def number(value: Any, dtype: Any = INT64) -> Expr:
     """A constant. An array of several numbers gives a vector."""
-    if type(value) is int and dtype is INT64 and (found := _pool.get().nodes.get(value)) is not None:
+    nodes, is_whole = _pool.get().nodes, type(value) in (int, bool)
+    if is_whole and (found := nodes.get((value, dtype))) is not None:
         return found
     array = np.asarray(value).astype(dtype) if np.dtype(dtype).kind not in "iu" else np.asarray(value, dtype)
     array = array.reshape(()) if array.size == 1 else array
-    is_index = array.dtype == INT64 and not array.ndim
-    key = (int(array) or None) if is_index else None
-    made = node("const", array.dtype, (), array, key=key or (array.dtype, array.tobytes()))
+    made = node("const", array.dtype, (), array, key=(array.dtype, array.tobytes()))
     if array.dtype.kind in "iub":
         made.low, made.high = int(array.min()), int(array.max())
         made.is_tame = array.dtype == INT64 and max(-made.low, made.high) <= MOST_ELEMENTS
     made.lanes = array.size
-    if is_index:
-        _pool.get().nodes[made.low] = made
+    if is_whole:
+        nodes[value, dtype] = made
     return made
 
 
@@ -322,7 +321,7 @@ def _load(op: str, tensor: Tensor, mask: Expr, position: list[Expr]) -> Expr:
 
 
 def zero(dtype: DType) -> Expr:
-    return number(np.zeros((), dtype), dtype)
+    return number(0, dtype) if dtype.kind in "biu" else number(np.zeros((), dtype), dtype)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -476,6 +475,8 @@ _COMPARISONS = ("lt", "le", "eq")
 def alike(*operands: Operand) -> list[Expr]:
     """The operands with one dtype. Python numbers alone are int64, float64 or bool."""
     found = [each.dtype for each in operands if isinstance(each, Expr)]
+    if len(found) == len(operands) == found.count(found[0]):
+        return list(operands)  # type: ignore[arg-type]
     dtype = found[0] if found else np.result_type(*operands)
     if found.count(dtype) != len(found):
         raise TypeError(f"the operands are {', '.join(map(str, found))}; convert them with `astype`")
@@ -486,7 +487,13 @@ def alike(*operands: Operand) -> list[Expr]:
 
 def apply(op: str, *operands: Operand) -> Expr:
     """An operation on operands of one dtype, by its name in `llvm/formulas.py` or `llvm/elementary.py`."""
-    args = tuple(alike(*operands))
+    nodes, args = _pool.get().nodes, tuple(alike(*operands))
+    if (found := nodes.get((op, args))) is None:
+        found = nodes[op, args] = _simplified(op, args)
+    return found
+
+
+def _simplified(op: str, args: tuple[Expr, ...]) -> Expr:
     dtype = BOOL if op in _COMPARISONS else args[0].dtype
     if op in _FOLDS and all(each.op == "const" for each in args):
         return number(_FOLDS[op](*(each.data for each in args)), dtype)
@@ -516,7 +523,15 @@ def apply(op: str, *operands: Operand) -> Expr:
 
 def _arithmetic(op: str) -> Callable[[Operand, Operand], Expr]:
     def run(left: Operand, right: Operand) -> Expr:
-        a, b = alike(left, right)
+        # Most of all arithmetic is on positions, with the same few operands again and again.
+        nodes, key = _pool.get().nodes, (op, left, right, type(left), type(right))
+        if (found := nodes.get(key)) is None:
+            found = computed(*alike(left, right))
+            if found.is_tame:
+                nodes[key] = found
+        return found
+
+    def computed(a: Expr, b: Expr) -> Expr:
         if a.is_tame and b.is_tame:
             if op != "mul":
                 return _combination(a, b, 1 if op == "add" else -1)

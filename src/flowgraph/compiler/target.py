@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -11,7 +11,6 @@ import numpy as np
 from attrs import frozen
 
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.dtypes import DType
 
 ALIGNMENT = 64
 
@@ -75,8 +74,13 @@ def use(target: Target) -> Iterator[None]:
         _chosen.pop()
 
 
-def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
-    """An array that starts at a cache line."""
-    size = math.prod(shape) * dtype.itemsize
+def aligned_copies(arrays: Sequence[Array]) -> list[Array]:
+    """Each is in C order and starts at a cache line. They share one allocation, which can then have huge pages."""
+    *starts, size = itertools.accumulate((each.nbytes + -each.nbytes % ALIGNMENT for each in arrays), initial=0)
     memory = np.empty(size + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+    copies = [
+        np.ndarray(x.shape, x.dtype, memory, at + -memory.ctypes.data % ALIGNMENT) for x, at in zip(arrays, starts)
+    ]
+    for copy, array in zip(copies, arrays):
+        copy[...] = array
+    return copies

@@ -21,6 +21,7 @@ from flowgraph.compiler.forms import (
     TensorLoop,
     TensorProgram,
     statements_in,
+    walk,
 )
 from flowgraph.compiler.llvm import runtime
 from flowgraph.compiler.llvm.access import Held, Stored
@@ -36,6 +37,8 @@ from flowgraph.ir.arrays import Array
 
 # Optimising a longer function takes time out of all proportion, so it is translated as it stands.
 _MOST_OPTIMISED_LINES = 40_000
+# So is one without a loop that makes so many calls, since nearly all its time goes into those.
+_MANY_CALLS = 32
 # A branch that costs more is charged only when it is taken.
 _COSTLY_ARM = 256
 _CALLBACK_COST = 10_000
@@ -59,7 +62,12 @@ def write_module(program: TensorProgram, target: Target) -> Module:
     storage.take_inputs(program.inputs)
     driver.block(program.block)
     words = storage.give_results(program.block.results)
-    if len(f.lines) > _MOST_OPTIMISED_LINES:
+    steps = list(walk(program.block))
+    is_glue = (
+        not any(isinstance(each, TensorLoop) for each in steps)
+        and sum(isinstance(each, KernelCall) for each in steps) >= _MANY_CALLS
+    )
+    if is_glue or len(f.lines) > _MOST_OPTIMISED_LINES:
         f.attributes = "noinline optnone"
     text = "\n".join(f.finish(f.number(runtime.DONE, "i32"), is_public=True)[1].values())
     is_long = driver.has_spent or driver.cost > _LONG_RUN

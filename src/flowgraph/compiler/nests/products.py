@@ -20,7 +20,7 @@ from flowgraph.compiler.nests.elementwise import elementwise
 from flowgraph.compiler.nests.vectors import Builder, lanes_from
 from flowgraph.compiler.rewriting import Rewriter, masking, outermost_reductions, parts_of, substitution
 from flowgraph.compiler.strides import stride
-from flowgraph.compiler.target import aligned_empty
+from flowgraph.compiler.target import aligned_copies
 from flowgraph.ir.arrays import Array
 
 # With fewer rows, copying a panel takes longer than it saves: if it must be gathered, and if it is only spread out.
@@ -36,7 +36,7 @@ _PRODUCTS = ("mul", *expr.WORD_PRODUCTS)
 
 @frozen
 class _PanelCopy:
-    """Copies a strided view of a constant. The last panel may reach past its end, into zeros."""
+    """A constant as a view in the order of its panels. The last one may reach past its end, into zeros."""
 
     start: int
     shape: tuple[int, ...]
@@ -46,9 +46,8 @@ class _PanelCopy:
         flat = np.ravel(array)[self.start :]
         reach = 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides))
         flat = flat if reach <= flat.size else np.concatenate([flat, np.zeros(reach - flat.size, flat.dtype)])
-        packed = aligned_empty(self.shape, flat.dtype)
-        packed[...] = np.lib.stride_tricks.as_strided(flat, self.shape, [step * flat.itemsize for step in self.strides])
-        return packed.reshape(-1)
+        view = np.lib.stride_tricks.as_strided(flat, self.shape, [step * flat.itemsize for step in self.strides])
+        return view if np.may_share_memory(flat, array) else aligned_copies([view])[0]
 
 
 def tiled(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr]) -> bool:

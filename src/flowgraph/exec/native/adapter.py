@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from llvmlite import binding
@@ -43,6 +44,8 @@ _C_CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
 # A smaller result is copied, and a larger one keeps its block.
 _SMALLEST_KEPT = 1 << 17
 _METH_FASTCALL = 0x80
+
+_copies: WeakValueDictionary[object, Array] = WeakValueDictionary()
 
 
 def canonical(dtype: DType) -> DType:
@@ -249,6 +252,18 @@ def _adapter() -> tuple[_MethodDef, Array, list[int]]:
     return _MethodDef(b"native", engine.get_function_address("entry"), _METH_FASTCALL, None), dtypes, shared
 
 
+def _in_order(constants: Sequence[Array]) -> list[Array]:
+    """Versions of a program share their copies. Each also holds the originals, whose addresses thus stay theirs."""
+    keys = [(each.ctypes.data, each.shape, each.strides, each.dtype) for each in constants]
+    found = {
+        key: each if each.flags.c_contiguous and each.flags.aligned else _copies.get(key)
+        for key, each in zip(keys, constants)
+    }
+    missing = {key: each for key, each in zip(keys, constants) if found[key] is None}
+    _copies.update(made := dict(zip(missing, target.aligned_copies(list(missing.values())))))
+    return [made[key] if (each := found[key]) is None else each for key in keys]
+
+
 def python_function(
     module: Module, dtypes: Sequence[DType], results: int, host: Callable[..., list[Array]], cpu: target.Target
 ) -> Callable[..., list[Any] | None]:
@@ -258,7 +273,7 @@ def python_function(
         if "ml_dtypes" in sys.modules or name in np.sctypeDict:
             table[code] = id(from_code(code))
     engine = machine.load(module.text, cpu)
-    constants = [np.require(each, requirements=["C", "A"]) for each in module.constants]
+    constants = _in_order(module.constants)
     addresses = np.array([each.ctypes.data for each in constants], np.int64)
     own = [
         engine.get_function_address("run"),
@@ -270,7 +285,7 @@ def python_function(
     ]
     plan = np.array([*own, *shared, *(id(canonical(each)) for each in dtypes)], np.int64)
     new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    bound = plan, host, engine, constants, addresses, definition
+    bound = plan, host, engine, module.constants, constants, addresses, definition
     function: Callable[..., list[Any] | None] = new_function(("PyCFunction_NewEx", ctypes.pythonapi))(
         ctypes.addressof(definition), bound, None
     )
