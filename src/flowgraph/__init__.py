@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flowgraph import ops
 from flowgraph.builder import GraphBuilder
 from flowgraph.control.checks import check
-from flowgraph.exec import pickling
 from flowgraph.exec.session import Session
 from flowgraph.ir.errors import BuildError, Error, Fault, FeedError, FileError, GraphError, LimitError, RunError
 from flowgraph.ir.graph import PENDING, Graph, Node, Value
@@ -36,28 +34,3 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'flowgraph' has no attribute {name!r}")
     return getattr(import_module(f"flowgraph.{_LAZY[name]}"), name)
-
-
-# The hooks below let lower layers reach higher ones, which they may not import.
-def _gradients(b: GraphBuilder, y: Value, xs: Sequence[Value]) -> list[Value]:
-    from flowgraph.grad import gradients
-
-    return gradients(b, y, xs)
-
-
-def _picture(graph: Graph) -> dict[str, str]:
-    from flowgraph.viz import notebook_picture
-
-    return notebook_picture(graph)
-
-
-def _function_body(op: ops.Op) -> ops.registry.Body | None:
-    from flowgraph.formats.onnx import function_body
-
-    return function_body(op)
-
-
-pickling.install()
-ops.registry.fallback_body = _function_body
-GraphBuilder.differentiate = _gradients
-Graph.picture = _picture

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import flowgraph as fg
-from flowgraph.ir.syntax import FUNCTIONS
+from flowgraph.builder.functions import functions
 
 DTYPES = ["bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64"]
 # With one of each pair of kinds, and the pairs that no dtype holds.
@@ -80,8 +80,8 @@ def assert_like_numpy(expression, cases, engine="python", *, known=True, may_ref
             np.testing.assert_array_equal(got, wanted, strict=True, err_msg=str(dtypes))
 
 
-NAMES = FUNCTIONS.keys() - {"emitter", "ndarray.shape"}
-UFUNCS = {name: getattr(np, name) for name in FUNCTIONS if isinstance(getattr(np, name, None), np.ufunc)}
+NAMES = functions().keys() - {"emitter", "ndarray.shape"}
+UFUNCS = {name: getattr(np, name) for name in functions() if isinstance(getattr(np, name, None), np.ufunc)}
 # Integer division by zero is an error, where numpy warns.
 DIVISIONS = ("floor_divide", "remainder", "fmod")
 UNARY = [f"np.{name}(x)" for name, ufunc in UFUNCS.items() if ufunc.nin == 1 and name != "reciprocal"]

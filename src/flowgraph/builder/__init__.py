@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
-from flowgraph.builder.functions import functions
 from flowgraph.builder.sugar import Sugar
 from flowgraph.ir.graph import Value
-from flowgraph.ir.syntax import FUNCTIONS
-
-FUNCTIONS.update(functions())
 
 
 class GraphBuilder(Sugar):
@@ -24,10 +19,9 @@ class GraphBuilder(Sugar):
     162
     """
 
-    # `flowgraph.grad` builds on this layer, so the package's front door sets it.
-    differentiate: ClassVar[Callable[[GraphBuilder, Value, Sequence[Value]], list[Value]]]
-
     def gradients(self, y: Value | str, xs: Sequence[Value | str], *, name: str = "gradients") -> list[Value]:
         """The derivatives of the sum of `y` by each of `xs`, through loops and branches, as ordinary ops."""
+        from flowgraph.grad import gradients
+
         with self.graph.transaction(), self.name_scope(name):
-            return GraphBuilder.differentiate(self, self.graph.value(y), self.graph.values(xs))
+            return gradients(self, self.graph.value(y), self.graph.values(xs))

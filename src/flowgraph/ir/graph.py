@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 from flowgraph.ir.errors import BuildError, FeedError, suggest
 from flowgraph.ir.inference import Facts, infer
@@ -47,9 +47,6 @@ def _placeholders(nodes: Sequence[Node]) -> list[Value]:
 
 class Graph:
     """A dataflow graph, which may have cycles. `GraphBuilder` is the convenient way to edit one."""
-
-    # How notebooks get a picture. `flowgraph.viz` lies above this layer, so the package's front door sets it.
-    picture: ClassVar[Callable[[Graph], dict[str, str]]]
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -319,7 +316,15 @@ class Graph:
                 value.uses[node, index] = None
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        return Graph.picture(self)
+        from flowgraph.viz import notebook_picture
+
+        return notebook_picture(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from flowgraph.ir.pickling import graph_from_tables, tables
+
+        with self.lock:
+            return graph_from_tables, tables(self)
 
     def __repr__(self) -> str:
         return f"<flowgraph.Graph of {len(self.nodes)} nodes>"

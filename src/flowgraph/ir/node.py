@@ -83,6 +83,9 @@ class Value(Syntax):
         elements = self.facts.elements
         return elements if elements is not None and elements.dtype == self.dtype else None
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "PENDING" if self is PENDING else (_output, (self.node, self.port))
+
     def __repr__(self) -> str:
         return "PENDING" if self is PENDING else f"<tensor {self.name!r}: {self.type}>"
 
@@ -119,6 +122,9 @@ class Node:
     def __str__(self) -> str:
         return describe(self.op, self.name, self.location)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self.graph).node, (self.graph, self.name)
+
     def __repr__(self) -> str:
         return f"<{self}>"
 
@@ -129,3 +135,7 @@ PENDING = Value(None, -1)  # type: ignore[arg-type]
 
 def describe(op: Op, name: str, location: Location | None) -> str:
     return f"{op.name} {name!r}" + (f" ({location})" if location else "")
+
+
+def _output(node: Node, port: int) -> Value:
+    return node.outputs[port]

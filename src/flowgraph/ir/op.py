@@ -128,6 +128,15 @@ class Op:
         """What identifies the op in tables: `Add`, `flowgraph.Merge`, `ai.onnx.ml.ZipMap`."""
         return f"{self.domain}.{self.name}" if self.domain else self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from flowgraph.ops import registry
+
+        if self.remake is not None:
+            return self.remake, ()
+        if registry.find(self.name, self.domain, self.since) is self:
+            return registry.find, (self.name, self.domain, self.since)
+        return registry.stand_in, (self.name, self.domain, self.since, self.problem, list(self.schema.attributes))
+
     def __repr__(self) -> str:
         return f"<Op {self.full_name}-{self.since}>"
 

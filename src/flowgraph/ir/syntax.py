@@ -1,9 +1,10 @@
-"""numpy's operators and methods on tensors. They dispatch by numpy's names to a table that the builder fills."""
+"""numpy's operators and methods on tensors. They dispatch by numpy's names to the builder's table."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from flowgraph.ir.errors import BuildError, suggest
@@ -12,29 +13,35 @@ if TYPE_CHECKING:
     from flowgraph.ir.graph import Graph, Value
     from flowgraph.ir.op import Emitter
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
 # Set while a user's type rule runs. It may add no nodes, so there `shape` is the static shape.
 INFERRING = ContextVar("inferring", default=False)
 
 
+@cache
+def _functions() -> dict[str, Callable[..., Any]]:
+    from flowgraph.builder.functions import functions
+
+    return functions()
+
+
 def emitter(graph: Graph) -> Emitter:
     """The builder through which operators add their nodes to a graph."""
-    builder: Emitter = FUNCTIONS["emitter"](graph)
+    builder: Emitter = _functions()["emitter"](graph)
     return builder
 
 
 def _method(name: str) -> Callable[..., Value]:
-    return lambda *arguments, **options: FUNCTIONS[name](*arguments, **options)
+    return lambda *arguments, **options: _functions()[name](*arguments, **options)
 
 
 def _operators(name: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
-    return _method(name), lambda self, other: FUNCTIONS[name](other, self)
+    return _method(name), lambda self, other: _functions()[name](other, self)
 
 
 def _dispatch(name: str, arguments: Any, options: Any) -> Any:
-    if name not in FUNCTIONS:
-        raise BuildError(f"numpy.{name} does not work on tensors.{suggest(name, FUNCTIONS)} `b.op` adds any op.")
-    return FUNCTIONS[name](*arguments, **options)
+    if name not in _functions():
+        raise BuildError(f"numpy.{name} does not work on tensors.{suggest(name, _functions())} `b.op` adds any op.")
+    return _functions()[name](*arguments, **options)
 
 
 class Syntax:
@@ -78,7 +85,7 @@ class Syntax:
     @property
     def shape(self) -> Any:
         """As numpy's, with a scalar int64 tensor for each size that is not known until the graph runs."""
-        return FUNCTIONS["ndarray.shape"](self)
+        return _functions()["ndarray.shape"](self)
 
     @property
     def size(self) -> Value:
@@ -92,10 +99,10 @@ class Syntax:
     __hash__ = object.__hash__
 
     def __eq__(self, other: Any) -> Any:
-        return NotImplemented if other is None else FUNCTIONS["equal"](self, other)
+        return NotImplemented if other is None else _functions()["equal"](self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return NotImplemented if other is None else FUNCTIONS["not_equal"](self, other)
+        return NotImplemented if other is None else _functions()["not_equal"](self, other)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return _dispatch(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", inputs, options)

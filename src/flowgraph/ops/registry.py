@@ -39,8 +39,6 @@ _records: dict[tuple[str, str], list[Op]] = {}
 # What the op families supply for the ops whose schemas come from `onnx.defs`.
 _kernels: dict[tuple[str, str], dict[str, Any]] = {}
 _upgrades: dict[tuple[str, str], dict[int, Body]] = {}
-# Makes a body of the function that ONNX defines an op by. Only the ONNX reader can, and it lies above this layer.
-fallback_body: Callable[[Op], Body | None] | None = None
 _lock = threading.RLock()
 
 
@@ -260,7 +258,10 @@ def _standard(name: str, domain: str, version: int) -> Op | None:
         return evolve(op, body=_unchanged)
     if (domain, name) in _kernels:
         return evolve(evolve(op, prepare=prepare_composite), **_kernels[domain, name])
-    return evolve(op, body=fallback_body and fallback_body(op), problem="it has no kernel")
+    # ONNX defines some ops by a function, which only its reader can make a body of.
+    from flowgraph.formats.onnx import function_body
+
+    return evolve(op, body=function_body(op), problem="it has no kernel")
 
 
 def _unchanged(b: Emitter, call: Call) -> Any:

@@ -2,53 +2,22 @@
 
 from __future__ import annotations
 
-import copyreg
 from typing import Any
 
 import numpy as np
 
 from flowgraph.ir.graph import PENDING, Graph, Node, Value
 from flowgraph.ir.inference import Facts
-from flowgraph.ir.op import Op
-from flowgraph.ops import registry
 
 Reference = tuple[int, int] | None
 _PENDING = (-1, -1)
-
-
-def install() -> None:
-    copyreg.pickle(Graph, _reduce_graph)
-    copyreg.pickle(Node, lambda node: (Graph.node, (node.graph, node.name)))
-    copyreg.pickle(Value, lambda value: (_pending, ()) if value is PENDING else (_output, (value.node, value.port)))
-    copyreg.pickle(Op, _reduce_op)
-
-
-def _pending() -> Value:
-    return PENDING
-
-
-def _output(node: Node, port: int) -> Value:
-    return node.outputs[port]
-
-
-def _reduce_op(op: Op) -> tuple[Any, tuple[Any, ...]]:
-    if op.remake is not None:
-        return op.remake, ()
-    if registry.find(op.name, op.domain, op.since) is op:
-        return registry.find, (op.name, op.domain, op.since)
-    return registry.stand_in, (op.name, op.domain, op.since, op.problem, list(op.schema.attributes))
 
 
 def _reference(value: Value | None) -> Reference:
     return None if value is None else _PENDING if value is PENDING else (value.node.index, value.port)
 
 
-def _reduce_graph(graph: Graph) -> tuple[Any, tuple[Any, ...]]:
-    with graph.lock:
-        return _graph_from, _tables(graph)
-
-
-def _tables(graph: Graph) -> tuple[Any, ...]:
+def tables(graph: Graph) -> tuple[Any, ...]:
     rows = [
         (node.name, node.op, node.attributes, node.location, [(value.facts, value.alias) for value in node.outputs])
         for node in graph.nodes
@@ -69,7 +38,7 @@ def _frozen(value: Any) -> Any:
     return value
 
 
-def _graph_from(rows: list[Any], edges: list[Any], aliases: dict[str, Reference], declared: list[Any]) -> Graph:
+def graph_from_tables(rows: list[Any], edges: list[Any], aliases: dict[str, Reference], declared: list[Any]) -> Graph:
     graph = Graph()
 
     def value_at(reference: Reference) -> Any:
