@@ -1,9 +1,10 @@
-"""numpy's operators and methods on tensors. They dispatch by numpy's names to a table that the builder fills."""
+"""numpy's operators and methods on tensors. They dispatch by numpy's names to the builder's table."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from flowgraph.ir.errors import BuildError, suggest
@@ -12,19 +13,25 @@ if TYPE_CHECKING:
     from flowgraph.ir.graph import Graph, Value
     from flowgraph.ir.op import Emitter
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
 # Set while a user's type rule runs. It may add no nodes, so there `shape` is the static shape.
 INFERRING = ContextVar("inferring", default=False)
 
 
+@cache
+def _functions() -> dict[str, Callable[..., Any]]:
+    from flowgraph.builder.functions import functions
+
+    return functions()
+
+
 def emitter(graph: Graph) -> Emitter:
     """The builder through which operators add their nodes to a graph."""
-    builder: Emitter = FUNCTIONS["emitter"](graph)
+    builder: Emitter = _functions()["emitter"](graph)
     return builder
 
 
 def _method(name: str) -> Callable[..., Value]:
-    return lambda *arguments, **options: FUNCTIONS[name](*arguments, **options)
+    return lambda *arguments, **options: _functions()[name](*arguments, **options)
 
 
 def is_weak(x: Any) -> bool:
@@ -36,7 +43,7 @@ def _operator(name: str) -> Callable[..., Value]:
     """Of Python numbers, it gives a Python number."""
 
     def operator(*operands: Any) -> Value:
-        result: Value = FUNCTIONS[name](*operands)
+        result: Value = _functions()[name](*operands)
         result.is_weak |= all(map(is_weak, operands))
         return result
 
@@ -48,9 +55,9 @@ def _operators(name: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
 
 
 def _dispatch(name: str, arguments: Any, options: Any) -> Any:
-    if name not in FUNCTIONS:
-        raise BuildError(f"numpy.{name} does not work on tensors.{suggest(name, FUNCTIONS)} `b.op` adds any op.")
-    return FUNCTIONS[name](*arguments, **options)
+    if name not in _functions():
+        raise BuildError(f"numpy.{name} does not work on tensors.{suggest(name, _functions())} `b.op` adds any op.")
+    return _functions()[name](*arguments, **options)
 
 
 class Syntax:
@@ -95,7 +102,7 @@ class Syntax:
     @property
     def shape(self) -> Any:
         """As numpy's, with a scalar int64 tensor for each size that is not known until the graph runs."""
-        return FUNCTIONS["ndarray.shape"](self)
+        return _functions()["ndarray.shape"](self)
 
     @property
     def size(self) -> Value:
@@ -109,10 +116,10 @@ class Syntax:
     __hash__ = object.__hash__
 
     def __eq__(self, other: Any) -> Any:
-        return NotImplemented if other is None else FUNCTIONS["equal"](self, other)
+        return NotImplemented if other is None else _functions()["equal"](self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return NotImplemented if other is None else FUNCTIONS["not_equal"](self, other)
+        return NotImplemented if other is None else _functions()["not_equal"](self, other)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return _dispatch(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", inputs, options)

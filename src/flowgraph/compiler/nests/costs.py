@@ -11,7 +11,12 @@ from flowgraph.compiler.llvm.elementary import FUNCTIONS
 from flowgraph.compiler.rewriting import parts_of, substitution
 
 # For each element, in the worst case. Any other operation counts as one.
-_COSTS = {name: 5 for name, each in FUNCTIONS.items() if not each.is_short} | {"fmod": 20_000, "ipow": 200, "div": 20, "rem": 20}
+_COSTS = {name: 5 for name, each in FUNCTIONS.items() if not each.is_short} | {
+    "fmod": 20_000,
+    "ipow": 200,
+    "div": 20,
+    "rem": 20,
+}
 
 
 def _cost_of(values: Sequence[Expr]) -> Expr:

@@ -20,9 +20,7 @@ _MOST_SKIPPED = 4
 
 
 def weight(values: Sequence[Expr]) -> int:
-    return sum(
-        8 if each.op in FUNCTIONS else not each.is_tame for each in parts_of(values)
-    )
+    return sum(8 if each.op in FUNCTIONS else not each.is_tame for each in parts_of(values))
 
 
 def _stretches(counter: Expr, parts: Sequence[Expr]) -> Iterator[tuple[Size, Size]]:

@@ -17,7 +17,7 @@ from flowgraph.compiler.rules.table import rule
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT64
 from flowgraph.ops.common import choice
-from flowgraph.ops.families.text import Grams, GramPool
+from flowgraph.ops.families.text import GramPool, Grams
 
 
 def _find(n: NestWriter, keys: Array, key: Expr) -> tuple[Expr, Expr]:
