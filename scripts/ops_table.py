@@ -22,18 +22,22 @@ As in onnxruntime, a file may have ImageScaler, LayerNormalization and Simplifie
 
 | Op | Behaviour to know |
 | --- | --- |
-| Attention (`com.microsoft`) | `do_rotary`, a shared buffer for the past, and masks of rank 4 are refused. |
+| Attention (`com.microsoft`), QAttention | `do_rotary`, a shared past buffer, and masks of rank 4 are refused. |
 | AveragePool | With `count_include_pad`, what `ceil_mode` reads past the padding counts only if there are dilations. |
 | Cast | A float becomes a string of 8 significant digits, as in onnxruntime. |
 | DequantizePacked | The GGUF formats that need a grid codebook (`iq1_*`, `iq2_*`, `iq3_*`) are refused. |
 | Div, Mod | Integer division by zero is an error. |
+| DynamicQuantizeLSTM | The hidden state stays a float. onnxruntime rounds it to 8 bits before each step. |
 | GroupQueryAttention | Quantised or sliding caches, `causal=0`, `qk_output` and inputs past `head_sink` are refused. |
 | ImageDecoder | It is not supported. |
 | LSTM, GRU, RNN | A NaN spreads, as in PyTorch, where onnxruntime may give numbers. A row of length 0 ends in zeros. |
+| MatMulInteger and its kin | Sums are exact on every CPU. onnxruntime's can saturate on a CPU without VNNI. |
+| MatMulNBits | Weights have 2, 4 or 8 bits. Given `g_idx`, onnxruntime ignores packed zero points. |
 | MultiHeadAttention | Packed inputs, a shared buffer for the past, and the output `qk` are refused. |
 | MultiHeadAttention | With `unidirectional` and more new keys than queries, onnxruntime's last query sees them all. |
 | Normalizer | `MAX` divides by the largest magnitude, as scikit-learn does. onnxruntime takes the signed maximum. |
 | OneHot | Before opset 11 a negative index selects nothing, as specified. onnxruntime counts it from the back. |
+| QLinear ops | A value within rounding of a tie can end one step from onnxruntime's. |
 | Random ops | A `seed` fixes the series of draws of a session. The numbers differ from other runtimes'. |
 | ReduceMean | The mean of nothing is 0, as in onnxruntime. |
 | Resize | Positions are exact. onnxruntime's are float32, so `nearest` can be a pixel off there. |

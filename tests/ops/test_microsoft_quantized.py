@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from oracle import assert_model_matches, load, one_node_model, run_onnxruntime
 
@@ -36,6 +37,7 @@ def matches(op, inputs, *, tolerance=1e-5, **options):
 
 
 OUT = [np.float32(0.0213), np.uint8(120)]
+TIES = [np.float32(1 / 255), np.uint8(0), np.float32(2 / 255), np.uint8(1)]
 SHARE = [np.float32(1 / 256), np.uint8(0)]
 
 
@@ -44,6 +46,7 @@ SHARE = [np.float32(1 / 256), np.uint8(0)]
     [
         ("QLinearAdd", [*quantized(3, 40), *quantized(40), *OUT], {}),
         ("QLinearAdd", [*quantized(50, dtype="int8"), *quantized(dtype="int8"), scales(), np.int8(1)], {}),
+        ("QLinearAdd", [codes(99), np.float32(2 / 255), np.uint8(128), np.uint8(255), *TIES], {}),
         ("QLinearMul", [*quantized(3, 40), *quantized(3, 1), *OUT], {}),
         ("QLinearSigmoid", [*quantized(300), *SHARE], {}),
         ("QLinearLeakyRelu", [*quantized(300), *OUT], {"alpha": 0.2}),
@@ -79,6 +82,16 @@ def test_products(columns):
     bias = random.integers(-9999, 9999, 21).astype("int32")
     matches("QGemm", [*quantized(5, 35), w.T, scales(*columns), zero, bias], transB=1, alpha=0.5, constants=[3])
     matches("QGemm", [*quantized(35, 5), w, scales(*columns), zero, None, np.float32(0.4), np.uint8(99)], transA=1)
+
+
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_embeddings(has_segments):
+    ids = random.integers(0, 2, (3, 2, 5)).astype("int32")
+    parts = [quantized(*shape) for shape in ((9, 8), (6, 8), (2, 8), (8,), (8,))]
+    parts[2] = parts[2] if has_segments else [None] * 3
+    tables, scale, zeros = zip(*parts)
+    inputs = [ids[0], ids[1] if has_segments else None, *tables, -np.sort(-ids[2]), *scale, *zeros]
+    matches("QEmbedLayerNormalization", inputs, outputs=2, epsilon=1e-5)
 
 
 def test_attention():
@@ -160,6 +173,21 @@ def test_gather_from_blocks(has_zeros):
         inputs = [table, indices * 4, scales(*shape), zeros if has_zeros else None]
         options = {"block_size": 16, "gather_axis": 1, "quantize_axis": blocked}
         matches("GatherBlockQuantized", inputs, constants=[0, 3] if has_zeros else [0], **options)
+
+
+def test_narrow_weights_export_and_pass_gradients_on(tmp_path):
+    """Although level 4 rounds the input."""
+    (x, *weights), options = narrow_product((2, 40), 7, zeros="packed")
+    del options["constants"]
+    b = fg.GraphBuilder()
+    given = b.placeholder("x", "float32", x.shape)
+    exact, rounded = (b.op("MatMulNBits", given, *weights, **options, accuracy_level=level) for level in (0, 4))
+    slopes = [b.gradients(each.sum(), [given])[0] for each in (exact, rounded)]
+    y, *found = fg.Session(b.graph).run([rounded, *slopes], [x])
+    assert found[0].any()
+    np.testing.assert_allclose(*found, 1e-5, 1e-6)
+    fg.save(b.graph, tmp_path / "standard.onnx", outputs=[rounded])
+    np.testing.assert_allclose(run_onnxruntime(onnx.load(tmp_path / "standard.onnx"), {"x": x})[0], y, 1e-5, 1e-5)
 
 
 def test_gather_out_of_range_gives_zeros():

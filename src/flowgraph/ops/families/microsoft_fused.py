@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -103,19 +104,23 @@ def skip_simplified_layer_normalization(
     "input_ids: I, segment_ids?: I, word_embedding: T, position_embedding: T, segment_embedding?: T, gamma: T, "
     "beta: T, mask?: I, position_ids?: I -> output: T, mask_index?: I, embedding_sum?: T",
 )
-def embed_layer_normalization(
-    b: Emitter, ids: Any, segment_ids: Any, words: Any, positions: Any, segments: Any, gamma: Any, beta: Any,
-    mask: Any = None, position_ids: Any = None, *, epsilon: float = 1e-12, mask_index_type: int = 1,
-) -> Any:  # fmt: skip
+def embed_layer_normalization(b: Emitter, *inputs: Any, epsilon: float = 1e-12, mask_index_type: int = 1) -> Any:
     """The normalized sum of BERT's three embeddings, and the number of ones in each row of the mask."""
+    return embedded(b, partial(b.op, "Gather"), *inputs, epsilon=epsilon)
+
+
+def embedded(
+    b: Emitter, rows_of: Callable[[Any, Any], Any], ids: Any, segment_ids: Any, words: Any, positions: Any,
+    segments: Any, gamma: Any, beta: Any, mask: Any = None, position_ids: Any = None, *, epsilon: float,
+) -> Any:  # fmt: skip
     if (segment_ids is None) != (segments is None):
         raise BuildError("segment_ids and segment_embedding must be given together.")
     position_ids = b.op("Range", 0, b.op("Shape", ids)[1], 1) if position_ids is None else position_ids
     tables = (words, ids), (positions, position_ids), (segments, segment_ids)
-    whole = plus(*(_wide(b.op("Gather", table, rows)) for table, rows in tables if table is not None))
+    whole = plus(*(_wide(rows_of(table, rows)) for table, rows in tables if table is not None))
     y = b.op("LayerNormalization", whole, _wide(gamma), _wide(beta), epsilon=epsilon)
     ones = np.zeros_like(ids) if mask is None else (mask == 1).astype(ids.dtype)
-    return y.astype(words.dtype), b.op("ReduceSum", ones, [1], keepdims=0), whole.astype(words.dtype)
+    return y.astype(gamma.dtype), b.op("ReduceSum", ones, [1], keepdims=0), whole.astype(gamma.dtype)
 
 
 def _as_matrices(x: Any, is_transposed: int, has_rows_first: int) -> Any:

@@ -13,7 +13,7 @@ from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.op import Emitter
 from flowgraph.ops.common import emitted_in_float32
-from flowgraph.ops.families.microsoft_fused import given, microsoft_op, plus
+from flowgraph.ops.families.microsoft_fused import embedded, given, microsoft_op, plus
 from flowgraph.ops.registry import lookup
 
 _BYTES = frozenset({"int8", "uint8"})
@@ -44,9 +44,14 @@ def _between(b: Emitter, function: Callable[..., Any], *inputs: Any) -> Any:
 
 
 @_op("QLinearAdd", _BINARY)
-def add(b: Emitter, *inputs: Value | None) -> Any:
+def add(
+    b: Emitter, x: Any, x_scale: Any, x_zero: Any, y: Any, y_scale: Any, y_zero: Any, scale: Any, zero: Any = None
+) -> Any:
     """Add, from and to quantised numbers."""
-    return _between(b, partial(b.op, "Add"), *inputs)
+    # Scales in a simple ratio make many exact ties. In units of the result, they round as they do in onnxruntime.
+    shift = None if zero is None else zero.astype(np.float32).reshape(())
+    operands = x, x_scale / scale, x_zero, y, y_scale / scale, y_zero
+    return _between(b, lambda *terms: plus(*terms, shift), *operands, np.float32(1))
 
 
 @_op("QLinearMul", _BINARY)
@@ -194,6 +199,22 @@ def lstm(
     )  # fmt: skip
     rounded = b.op("DequantizeLinear", *b.op("DynamicQuantizeLinear", x, outputs=3))
     return b.op("LSTM", rounded, weights(w, *rest[5:7]), weights(r, *rest[7:]), *rest[:5], outputs=3, **attributes)
+
+
+@_op("QEmbedLayerNormalization", "input_ids: I, segment_ids?: I, words: Q, positions: Q, segments?: Q, gamma: Q, "
+     "beta: Q, mask?: I, words_scale: F, positions_scale: F, segments_scale?: F, gamma_scale: F, beta_scale: F, "
+     "words_zero: Q, positions_zero: Q, segments_zero?: Q, gamma_zero: Q, beta_zero: Q "
+     "-> output: F, mask_index: I")  # fmt: skip
+def embed(b: Emitter, ids: Any, segment_ids: Any, *rest: Any, epsilon: float = 1e-12) -> Any:
+    """EmbedLayerNormalization with quantised tables, of which only the rows that it reads become floats."""
+    *tables, gamma, beta = zip(rest[:5], rest[6:11], rest[11:])
+
+    def rows_of(table: Any, rows: Any) -> Any:
+        return b.op("DequantizeLinear", b.op("Gather", table[0], rows), *table[1:])
+
+    tables = [None if each[0] is None else each for each in tables]
+    weights = [b.op("DequantizeLinear", *each) for each in (gamma, beta)]
+    return embedded(b, rows_of, ids, segment_ids, *tables, *weights, rest[5], epsilon=epsilon)[:2]
 
 
 def _fields(b: Emitter, octets: Any, bits: int) -> Any:
