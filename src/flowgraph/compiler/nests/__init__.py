@@ -6,7 +6,7 @@ once for all the steps that differ only in their operands.
 
 from __future__ import annotations
 
-from flowgraph.compiler.expr import index
+from flowgraph.compiler.expr import holds, index
 from flowgraph.compiler.forms import (
     MOST_IN_REGISTERS,
     Compute,
@@ -30,6 +30,8 @@ from flowgraph.compiler.target import Target
 
 # The sizes up to which tensors may live in registers, each with the most vector operations that it may lead to.
 _SMALL_SIZES = ((MOST_IN_REGISTERS, 1500), (64, 6000), (16, 20_000))
+# Each of those tensors may get a place of its own on the stack, and they may take so many bytes in all.
+_MOST_STACK = 1 << 19
 
 
 def schedule(program: TensorProgram, target: Target) -> None:
@@ -38,8 +40,13 @@ def schedule(program: TensorProgram, target: Target) -> None:
     join_rows(program)
     _flatten(program.block)
     nests = [step for step in walk(program.block) if isinstance(step, Nest)]
-    sizes = (small for small, most in _SMALL_SIZES if unrolling.total_work(nests, small, target) <= most)
-    program.small = next(sizes, 1)
+    outputs = [each for step in nests for each in step.outputs if isinstance(each.size, int)]
+
+    def fits(small: int, most: int) -> bool:
+        on_stack = sum(each.size * each.dtype.itemsize for each in outputs if holds(each.size <= small))
+        return holds(on_stack <= _MOST_STACK) and unrolling.total_work(nests, small, target) <= most
+
+    program.small = next((small for small, most in _SMALL_SIZES if fits(small, most)), 1)
     _schedule(program.block, program, KernelSet(target))
 
 
