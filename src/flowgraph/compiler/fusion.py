@@ -34,6 +34,8 @@ from flowgraph.compiler.tidying import prune
 # Beyond so many operations, a pass no longer keeps its values in registers.
 _MOST_FUSED = 160
 _MOST_OUTPUTS = 8
+# Each step that only moves elements may add to the parts of a position.
+_MOST_IN_A_LOAD = 160
 # What only chooses among so few loads costs less to repeat than to store.
 _MOST_REPEATED_LOADS = 4
 _MOVES = (*LOADS, "const", "select", "and", "not", "lt", "le", "eq")
@@ -155,6 +157,8 @@ class _Inliner:
 
     def is_worthwhile(self, step: Compute, start: Expr | None, user: Step, loads: list[Expr], count: int) -> bool:
         [output], [value] = step.outputs, step.values
+        if value.op != "const" and any(len(list(parts_of([each]))) > _MOST_IN_A_LOAD for each in loads):
+            return False
         if start is not None or value.op == "const" or not loads:
             return True
         if any(each.op == "flat" for each in loads) and sum(size != 1 for size in output.shape) > 1:

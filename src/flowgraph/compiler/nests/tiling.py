@@ -25,6 +25,8 @@ _MOST_TRIPS, _FEWEST_TRIPS, _MOST_WORK = 1024, 4, 1 << 27
 _SPARE_SCALAR_STEPS = 8
 # Heavier trips are not held up by memory, so running ahead could only lose.
 _MOST_OPERATIONS_AHEAD = 40
+# A trip becomes one expression, whose depth must stay within what Python can walk.
+_MOST_OPERATIONS = 200
 _CHEAP = ("add", "sub", "mul", "neg", "fabs", "lt", "le", "eq", "min", "max", "select", "cast", "and", "or", "not")
 
 
@@ -41,6 +43,8 @@ def tile(loop: TensorLoop, small: int, target: Target) -> None:
     if len(computes) < len(steps) or len({each.shape for each in large}) != 1 or large[0] not in loop.carried:
         return
     if expr.wrap(large[0].size).high <= small or any(each.is_size or each.dtype.hasobject for each in tensors):
+        return
+    if sum(len(_operations(each.values)) for each in computes) > _MOST_OPERATIONS:
         return
     try:
         _Stretch(loop, large, target).write()

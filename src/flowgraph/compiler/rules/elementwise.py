@@ -117,8 +117,9 @@ def _shift(x: Expr, y: Expr, *, direction: str) -> Expr:
     return choice("direction", direction, {"LEFT": operator.lshift, "RIGHT": operator.rshift})(x, y)  # type: ignore[no-any-return]
 
 
-def _chained(function: Formula) -> Formula:
-    return lambda *operands: reduce(function, operands)
+def _chained(function: Formula, first: Tensor, *others: Tensor) -> Tensor:
+    """From left to right. Fusion joins the steps again, as far as one expression may grow."""
+    return reduce(partial(elementwise, function), others, first)
 
 
 # The names that the compiler knows them by are these in lower case.
@@ -134,8 +135,8 @@ FORMULAS: dict[str, Formula] = {
     "Less": operator.lt, "LessOrEqual": operator.le, "Greater": operator.gt, "GreaterOrEqual": operator.ge,
     "Equal": equal, "And": operator.and_, "Or": operator.or_, "Xor": operator.xor, "Not": operator.invert,
     "BitwiseAnd": operator.and_, "BitwiseOr": operator.or_, "BitwiseXor": operator.xor, "BitwiseNot": operator.invert,
-    "BitShift": _shift, "Max": _chained(maximum), "Min": _chained(minimum), "Pow": power,
-    "Mean": lambda *data: reduce(operator.add, data) / len(data), "Reciprocal": lambda x: 1 / x,
+    "BitShift": _shift, "Pow": power,
+    "Reciprocal": lambda x: 1 / x,
     "Round": partial(apply, "rint"), "IsNaN": is_nan, "IsInf": _is_infinite, "Relu": relu, "Elu": elu, "Selu": elu,
     "Celu": lambda x, *, alpha: relu(x) + minimum(expm1(x / alpha) * alpha, 0), "Gelu": gelu,
     "HardSigmoid": hard_sigmoid, "HardSwish": lambda x: x * hard_sigmoid(x, alpha=1 / 6, beta=0.5),
@@ -164,6 +165,9 @@ for _name, _formula in FORMULAS.items():
     rule(_name)(partial(_by_formula, _formula))
 for _name, _formula in (("Div", _divide), ("Mod", _modulo), ("flowgraph.FloorDiv", floor_divide)):
     rule(_name)(partial(_division, _formula))
+rule("Max")(partial(_chained, maximum))
+rule("Min")(partial(_chained, minimum))
+rule("Mean")(lambda *data: elementwise(lambda total: total / len(data), _chained(operator.add, *data)))
 rule("GeGLU")(partial(_gated, gelu))
 rule("SwiGLU")(partial(_gated, swish))
 rule("Where", keeps_dtypes=True)(partial(_by_formula, where))
@@ -173,7 +177,7 @@ rule("Where", keeps_dtypes=True)(partial(_by_formula, where))
 def _sum(*data: Tensor) -> Tensor:
     """Each addition is rounded to the dtype."""
     working = FLOAT32 if is_narrow(data[0].dtype) else data[0].dtype
-    return elementwise(_chained(lambda a, b: convert(convert(a, working) + convert(b, working), a.dtype)), *data)
+    return _chained(lambda a, b: convert(convert(a, working) + convert(b, working), a.dtype), *data)
 
 
 @rule("PRelu")

@@ -41,6 +41,8 @@ from flowgraph.ops.common import axes_of, axis_of, choice
 # A Concat of so few pieces of fixed lengths is a choice between them, which its readers can fuse with.
 _MOST_CHOICES = 4
 _SHORT = 64
+# More pieces are joined in groups first, since the time to compile a nest grows faster than its length.
+_MOST_PIECES = 32
 _ZERO = np.zeros(1, np.float32)
 
 
@@ -220,6 +222,9 @@ def concat(*pieces: Tensor, axis: int) -> Tensor:
     stored, order = first.stored_as or (first, tuple(range(first.ndim)))
     if len(filled_pieces) == 1:
         return filled_pieces[0]
+    if len(filled_pieces) > _MOST_PIECES:
+        groups = (filled_pieces[at : at + _MOST_PIECES] for at in range(1, len(filled_pieces), _MOST_PIECES))
+        return concat(filled_pieces[0], *(concat(*each, axis=axis) for each in groups), axis=axis)
     if stored in current.get().growing and isinstance(first.shape[axis], Expr):
         return _appended(filled_pieces, axis, starts, shape)
     is_short = isinstance(count := expr.product(shape), int) and count <= _SHORT
