@@ -110,7 +110,8 @@ class _Product:
         self.width = self.vectors * self.lanes
         self.panels = expr.plain((column.args[0] + self.width - 1) // self.width)
         self.tile = Tensor("tile", total.dtype, [self.rows * self.width])
-        size = expr.product([*self.depth_shape, self.panels, self.width, factor.dtype.itemsize])
+        own = [extent_of(each) for each in batch if each in factor.leaves]
+        size = expr.product([*own, *self.depth_shape, self.panels, self.width, factor.dtype.itemsize])
         self._is_near = expr.wrap(size).high <= _NEAR_BYTES
         self.panel: Tensor | None = None
         self.packed: tuple[Tensor, list[Expr]] | None = None

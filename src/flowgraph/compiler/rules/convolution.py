@@ -12,6 +12,7 @@ from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, equal, wrap
 from flowgraph.compiler.lowering.shapes import compute_as, elementwise, filled, inverse, permuted, reshaped
 from flowgraph.compiler.lowering.writing import check, check_shape, checked_shape, compute, integers, known, reduce
+from flowgraph.compiler.rules import winograd
 from flowgraph.compiler.rules.casts import FLOAT64
 from flowgraph.compiler.rules.elementwise import sigmoid
 from flowgraph.compiler.rules.movement import concat, part
@@ -110,6 +111,10 @@ def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 
 @rule("Conv")
 def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, **attributes: Any) -> Tensor:
+    window = Window(x.shape[2:], w.shape[2:], attributes)
+    if attributes["group"] == 1 and winograd.pays(x, w, window):
+        check(equal(x.shape[1], w.shape[1]))
+        return with_bias(winograd.convolve(x, w, window), bias)
     return with_bias(convolve(x, w, attributes), bias)
 
 
