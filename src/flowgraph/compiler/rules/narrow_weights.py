@@ -31,7 +31,7 @@ _LONGEST_BLOCK = 256
 _ANCHOR = np.float32(2**23)
 
 # What a block adds to a result, given its row, the vector and the lane of its column, and the block's number.
-_Share = Callable[[Expr, Expr, Expr, Expr], Expr]
+_BlockTerm = Callable[[Expr, Expr, Expr, Expr], Expr]
 
 
 class _Weights:
@@ -44,11 +44,9 @@ class _Weights:
         self.zeros = None if zeros is None else self._in_vectors(zeros)
 
     def _in_vectors(self, rows: Array) -> Tensor:
-        laid_out = target.aligned_empty([-(-len(rows) // self.lanes), *rows.shape[1:], self.lanes], rows.dtype)
-        for lane in range(self.lanes):
-            own = rows[lane :: self.lanes]
-            laid_out[: len(own), ..., lane], laid_out[len(own) :, ..., lane] = own, 0
-        return constant(laid_out, "weights")
+        if spare := -len(rows) % self.lanes:
+            rows = np.concatenate([rows, np.zeros((spare, *rows.shape[1:]), rows.dtype)])
+        return constant(np.moveaxis(rows.reshape(-1, self.lanes, *rows.shape[1:]), 1, -1), "weights")
 
     def scale(self, vector: Expr, lane: Expr, block: Expr) -> Expr:
         return convert(self.scales[vector, block, lane], FLOAT32)
@@ -71,7 +69,7 @@ class _Weights:
         return (code | int(_ANCHOR.view(INT32))).view(FLOAT32) - (zero + float(_ANCHOR))
 
 
-def _by_vectors(n: NestWriter, y: Tensor, w: _Weights, share: _Share, together: int) -> None:
+def _by_vectors(n: NestWriter, y: Tensor, w: _Weights, share: _BlockTerm, together: int) -> None:
     """Runs through the weights in order, for so many rows `together`."""
     rows, columns = y.shape
 
