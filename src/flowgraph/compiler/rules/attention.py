@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from flowgraph.compiler import expr
@@ -214,7 +214,7 @@ def _rotary_embedding(
         at, is_turned = stretched([n, time], rows, [batch, steps]), j < 2 * half
         is_real = equal(j % 2, 0) if interleaved else j < half
 
-        def either(tensor: Tensor, row: list[Size], real: Size, imaginary: Size) -> Expr:
+        def either(tensor: Tensor, row: Sequence[Size], real: Size, imaginary: Size) -> Expr:
             choices = ((real, is_real), (imaginary, ~is_real))
             return where(is_real, *(tensor.at([*row, each], flag & is_turned) for each, flag in choices))
 
