@@ -15,6 +15,8 @@ from flowgraph.compiler.strides import stride
 # An axis is cut where a condition on it changes, in up to so many places.
 _MOST_CUTS = 6
 LIGHT = 12
+# Fewer functions overlap from trip to trip by themselves, and more would take too much code.
+_CHAINED = range(4, 7)
 # Up to this stride, loading the elements in between too is as fast as transposing.
 _MOST_SKIPPED = 4
 
@@ -56,9 +58,16 @@ def elementwise(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr
         for start, length in _stretches(column, parts):
             counter = expr.index(length)
             own = list(map(substitution({column: start + counter}), parts))
-            # Short chains need more in flight to hide the cost of the loop.
-            for lanes in builder.vectors(length, width * (2 if weight(parts) < LIGHT else 1)):
+            for lanes in builder.vectors(length, width * _in_flight(builder, parts, length, width)):
                 builder.put(lanes.of(counter, own))
+
+
+def _in_flight(builder: Builder, parts: Sequence[Expr], length: Size, width: int) -> int:
+    """Several vectors hide the cost of the loop around a short chain, and the latency of a chain of functions."""
+    most = builder.target.vector_registers // 8
+    if sum(each.op in FUNCTIONS for each in parts_of(parts)) in _CHAINED and expr.plain(length % (most * width)) == 0:
+        return most
+    return 2 if weight(parts) < LIGHT else 1
 
 
 def _crosses(load: Expr, row: Expr, column: Expr) -> bool:

@@ -2,7 +2,7 @@
 
 One factor moves with the last axis of the result, and is read in vectors from a panel of a few columns. The other does
 not, and is broadcast. The axes that only the second moves with give the tile its rows. A finished tile waits in a small
-buffer for whatever follows it.
+buffer for whatever follows it, unless that is little.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from attrs import frozen
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, extent_of, minimum
 from flowgraph.compiler.forms import Prefetch, Statement
-from flowgraph.compiler.nests.elementwise import elementwise
+from flowgraph.compiler.nests.elementwise import LIGHT, elementwise, weight
 from flowgraph.compiler.nests.vectors import Builder, lanes_from
 from flowgraph.compiler.rewriting import Rewriter, masking, outermost_reductions, parts_of, substitution
 from flowgraph.compiler.strides import stride
@@ -30,7 +30,7 @@ _MANY_ROWS = 56
 _CACHE_LINE = 64
 # So much stays in the second cache beside all else.
 _NEAR_BYTES = 1 << 18
-_TILES_IN_A_BAND = 64
+_TILES_IN_A_BAND = _FEW_ROWS = 64
 _PRODUCTS = ("mul", *expr.WORD_PRODUCTS)
 
 
@@ -134,7 +134,15 @@ class _Product:
         vectors = min(range(1, 9 if all_rows == 1 else 5), key=cost)
         most = rows_for(vectors)
         is_fixed = self.row is not None and isinstance(extent_of(self.row), int)
-        return vectors, math.ceil(all_rows / math.ceil(all_rows / most)) if is_fixed else most
+        if not is_fixed or all_rows <= most:
+            return vectors, most
+        # Among a few tiles, a short last one would cost more than making all a little smaller.
+        even = [rows for rows in range(most, 2 * most // 3 - 1, -1) if rows and not all_rows % rows]
+        return vectors, even[0] if even and self._is_short else math.ceil(all_rows / math.ceil(all_rows / most))
+
+    @property
+    def _is_short(self) -> bool:
+        return self.row is None or self.row.high < _FEW_ROWS
 
     @property
     def is_spread_out(self) -> bool:
@@ -162,6 +170,7 @@ class _Product:
     def write(self, parts: Sequence[Expr]) -> None:
         builder, all_rows = self.builder, expr.wrap(1 if self.row is None else extent_of(self.row))
         builder.buffers.append(self.tile)
+        is_light = weight(list(map(Rewriter({self.total: self.tile[0]}), parts))) < LIGHT
         with builder.over(self.batch):
             for top, height in self._bands(all_rows):
                 for left, columns in builder.blocks(extent_of(self.column), self.width):
@@ -171,17 +180,29 @@ class _Product:
                         sizes = (
                             {self.rows, all_rows.low % self.rows} if all_rows.op == "const" else range(self.rows + 1)
                         )
+                        is_direct = is_light and columns == self.width and all_rows.op == "const"
                         for count in sorted(filter(None, sizes), reverse=True):
                             for _ in builder.when(expr.equal(rows, count)):
-                                self._accumulate(
-                                    top + start, count, factors, self._next_panel(left, start // self.rows)
-                                )
-                        self._finish(parts, top + start, rows, left, columns)
+                                ahead = self._next_panel(left, start // self.rows)
+                                totals = self._accumulate(top + start, count, factors, ahead)
+                                self._put(parts if is_direct else None, totals, top + start, left)
+                        if not is_direct:
+                            self._finish(parts, top + start, rows, left, columns)
+
+    def _put(self, parts: Sequence[Expr] | None, totals: Sequence[Expr], top: Size, left: Size) -> None:
+        """Stores a tile from its registers: as the `parts` say, or else in the buffer."""
+        for at, total in enumerate(totals):
+            row, start = divmod(at * self.lanes, self.width)
+            if parts is None:
+                self.builder.store(self.tile.flat(lanes_from(at * self.lanes, self.lanes).positions), total)
+            else:
+                places = self._at(top + row, lanes_from(left + start, self.lanes).positions)
+                self.builder.put(list(map(Rewriter({self.total: total, **places}), parts)))
 
     def _bands(self, all_rows: Expr) -> Iterable[tuple[Size, Size]]:
         """The rows that go through all panels before the next do. Fewer are kinder to the result, more to the panels."""
         height = self.rows * (1 if self._is_near else _TILES_IN_A_BAND)
-        is_whole = self.panel is not None or self.panels == 1 or all_rows.high <= 2 * height
+        is_whole = self.panel is not None or self.panels == 1 or self._is_short or all_rows.high <= 2 * height
         return [(0, all_rows)] if is_whole else self.builder.blocks(all_rows, height)
 
     def _at(self, row: Size, column: Size) -> dict[Expr, Size]:
@@ -234,11 +255,10 @@ class _Product:
         ahead = (lines + expr.offset_of(self.depths, self.depth_shape)) * line
         return [Prefetch(self.packed[0].flat(self._panel_start(left // self.width + 1) + ahead))]
 
-    def _accumulate(self, top: Size, rows: int, factors: list[Expr], extra: list[Statement]) -> None:
+    def _accumulate(self, top: Size, rows: int, factors: list[Expr], extra: list[Statement]) -> list[Expr]:
         totals = [
             Rewriter({self.factor: factor} | ({} if self.row is None else {self.row: top + row}))(self.total)
             for row in range(rows)
             for factor in factors
         ]
-        for at, total in enumerate(self.builder.resolved(totals, extra=extra)):
-            self.builder.store(self.tile.flat(lanes_from(at * self.lanes, self.lanes).positions), total)
+        return self.builder.resolved(totals, extra=extra)

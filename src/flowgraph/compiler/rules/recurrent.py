@@ -19,7 +19,7 @@ from flowgraph.ops.families.recurrent import CELLS, Gating, passes_of
 Matrix = Callable[[Size, Size], Expr]
 
 # The inputs of so many rows are projected at once: enough for a fast product, and few enough to stay in the cache.
-_PROJECTED_ROWS = 64
+_PROJECTED_ROWS = 48
 
 _ACTIVATIONS: dict[str, Formula] = {
     "relu": relu,
