@@ -25,6 +25,7 @@ Operand: TypeAlias = "Register | float"
 Index: TypeAlias = "Register | int"
 
 _FLOATS = {"float": "f32", "double": "f64"}
+_LIKELY_TRIPS = 256
 # Kernels are blocked and vectorised already. LLVM would only spend time on making them larger.
 _METADATA = """!9000 = distinct !{!9000, !9001, !9002}
 !9001 = !{!"llvm.loop.unroll.disable"}
@@ -315,8 +316,11 @@ class Routine:
     def variable(self, element: str, lanes: int = 1) -> Variable:
         return Variable(self.stack(_type(element, lanes), 1).of(element), lanes)
 
-    def loop(self, count: Index) -> Iterator[Register]:
-        """Makes the body of a `for` statement that of a loop from 0. Lines may still be added before it meanwhile."""
+    def loop(self, count: Index, most: int = _LIKELY_TRIPS) -> Iterator[Register]:
+        """Makes the body of a `for` statement that of a loop from 0. Lines may still be added before it meanwhile.
+
+        LLVM gives the registers to the loops that it takes for the busiest, so it is told the `most` trips of each.
+        """
         before, inside, latch, after, counter, following = (self.fresh() for _ in range(6))
         limit, outer, self.lines = self.alike(count)[0], self.lines, []
         yield (index := Register(self, "i64", 1, f"%{counter}"))
@@ -326,7 +330,8 @@ class Routine:
         self.lines += [f"{index.text} = phi i64 [0, %{before}], [%{following}, %{latch}]", *body]
         self.write(f"br label %{latch}\n{latch}:\n%{following} = add nuw nsw {index}, 1")
         goes_on = Register(self, "i64", 1, f"%{following}").differs(limit)
-        self.write(f"br {goes_on}, label %{inside}, label %{after}, !llvm.loop !9000\n{after}:")
+        odds = f'!{{!"branch_weights", i32 {max(min(most, _LIKELY_TRIPS) - 1, 1)}, i32 1}}'
+        self.write(f"br {goes_on}, label %{inside}, label %{after}, !llvm.loop !9000, !prof {odds}\n{after}:")
 
     def repeat(self, condition: Callable[[], Register]) -> Iterator[None]:
         """Makes the body of a `for` statement that of a while loop."""

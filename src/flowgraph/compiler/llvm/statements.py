@@ -277,7 +277,7 @@ class CodeWriter:
             start, end = (count * (expr.team("part") + at) // expr.team("parts") for at in (0, 1))
             count = end - start
         first, sizes = self._index(start), [self.value(each) for each in extents[1:]]
-        for number in self.f.loop(self._index(count)):
+        for number in self.f.loop(self._index(count), expr.wrap(count).high):
             with self.level(counters if loop.hoists else None):
                 number = number + first if loop.shares else number
                 for counter, size in zip(counters[:0:-1], sizes[::-1]):
