@@ -42,6 +42,8 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "tensor": lambda value: frozen_copy(to_array(value)),
     "type": _instance_of(Type),
 }
+# A list that is in its canonical form already is kept, since it may be very long.
+_ELEMENT_TYPES = {"ints": int, "floats": float, "strings": str}
 
 
 def verify_attributes(schema: Schema, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,6 +64,8 @@ def verify_attributes(schema: Schema, given: Mapping[str, Any]) -> dict[str, Any
 def _convert(name: str, kind: str, value: Any) -> Any:
     if kind == "int" and name in DTYPE_ATTRIBUTES and not isinstance(value, int | np.integer):
         return code_of(as_dtype(value))
+    if type(value) is tuple and set(map(type, value)) == {_ELEMENT_TYPES.get(kind)}:
+        return value
     convert = _CONVERTERS.get(kind.removesuffix("s"), _detached)
     try:
         if kind.endswith("s"):

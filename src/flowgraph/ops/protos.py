@@ -153,5 +153,10 @@ def attribute_from_proto(proto: AttributeProto, read_tensor: Callable[[Any], Arr
             return read_tensor(value)
         return type_from_proto(value) if isinstance(value, TypeProto) else value
 
+    # A forest lists millions of numbers and words, so no Python code may run for each.
+    if proto.type in (AttributeProto.INTS, AttributeProto.FLOATS):
+        return tuple((proto.ints if proto.type == AttributeProto.INTS else proto.floats)[:])
     value = helper.get_attribute_value(proto)
+    if proto.type == AttributeProto.STRINGS:
+        return tuple(map({each: plain(each) for each in set(value)}.get, value))
     return tuple(map(plain, value)) if isinstance(value, list) else plain(value)

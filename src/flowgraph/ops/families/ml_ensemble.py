@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,15 +134,14 @@ def parse(node: Node) -> Ensemble:
     votes = votes[np.argsort(nodes.vote_nodes[votes], kind="stable")]
     if targets == 1 and _reports_leaves(attributes):
         votes = votes[np.unique(nodes.vote_nodes[votes], return_index=True)[1]]
-    every_node = np.arange(len(is_leaf) + 1)
     return Ensemble(
         roots=nodes.roots,
         features=np.where(is_leaf, 0, nodes.features),
         thresholds=thresholds,
         children=children,
-        member_starts=np.searchsorted(owners, every_node),
+        member_starts=_starts(owners, len(is_leaf)),
         members=members,
-        vote_starts=np.searchsorted(nodes.vote_nodes[votes], every_node),
+        vote_starts=_starts(nodes.vote_nodes[votes], len(is_leaf)),
         vote_targets=nodes.vote_targets[votes],
         vote_weights=nodes.vote_weights[votes].astype(dtype),
         depth=len(branch_levels(children[:, :MISSING], is_leaf)),
@@ -157,10 +156,15 @@ def parse(node: Node) -> Ensemble:
     )
 
 
+def _starts(owners: Array, count: int) -> Array:
+    """Where the entries of each node start in a list that is in the order of the nodes, and where the last end."""
+    return np.bincount(owners + 1, minlength=count + 1).cumsum()
+
+
 def _reports_leaves(attributes: Mapping[str, Any]) -> bool:
     """skl2onnx finds decision paths by a tree whose leaves vote their own ids, once for each class, to count once."""
     weights = _column(attributes, "target_weights", float)
-    return weights.size > 0 and np.array_equal(weights, _column(attributes, "target_nodeids", float))
+    return weights.size > 0 and np.array_equal(weights, _column(attributes, "target_nodeids", INT64))
 
 
 def _lone_target(vote_targets: Array, transform: str) -> int | None:
@@ -170,7 +174,8 @@ def _lone_target(vote_targets: Array, transform: str) -> int | None:
 
 
 def _column(attributes: Mapping[str, Any], name: str, dtype: Any) -> Array:
-    return np.asarray(attributes.get(f"{name}_as_tensor", attributes.get(name, ())), dtype).ravel()
+    given = attributes.get(f"{name}_as_tensor", attributes.get(name, ()))
+    return np.fromiter(given, dtype, len(given)) if isinstance(given, tuple) else np.asarray(given, dtype).ravel()
 
 
 def _table(attributes: Mapping[str, Any], prefix: str, **dtypes: Any) -> list[Array]:
@@ -190,22 +195,28 @@ def _require_within(indexes: Array, count: int, what: str) -> None:
         raise ValueError(f"{what} {indexes[outside][0]}, but there are {count}, counted from 0")
 
 
+def _ranking(ids: Array) -> Callable[[Array], Array]:
+    """A function that tells these ids apart by numbers below their count. Most are such numbers already."""
+    return np.asarray if 0 <= ids.min() <= ids.max() < len(ids) else np.sort(ids).searchsorted
+
+
 def _by_id(attributes: Mapping[str, Any], votes: str) -> _Nodes:
-    trees, ids, features, true_ids, false_ids, names, splits, missing = _table(
-        attributes, "nodes", treeids=INT64, nodeids=INT64, featureids=INT64, truenodeids=INT64, falsenodeids=INT64,
-        modes=str, values=float, missing_value_tracks_true=bool,
+    names = attributes.get("nodes_modes", ())
+    codes = {name: choice("a node's mode", name, _MODES | {"LEAF": _LEAF}) for name in sorted(set(names))}
+    trees, ids, features, true_ids, false_ids, modes, splits, missing = _table(
+        {**attributes, "nodes_modes": tuple(map(codes.get, names))},
+        "nodes", treeids=INT64, nodeids=INT64, featureids=INT64, truenodeids=INT64, falsenodeids=INT64,
+        modes=np.int8, values=float, missing_value_tracks_true=bool,
     )  # fmt: skip
     vote_trees, vote_ids, targets, weights = _table(
         attributes, votes, treeids=INT64, nodeids=INT64, ids=INT64, weights=float
     )
     if not trees.size:
         raise ValueError("it has no nodes")
-    names, spelled = np.unique(names, return_inverse=True)
-    modes = np.array([choice("a node's mode", name, _MODES | {"LEAF": _LEAF}) for name in names.tolist()])[spelled]
-    known_trees, known_ids = np.unique(trees), np.unique(ids)
+    tree_rank, id_rank = _ranking(trees), _ranking(ids)
 
     def key(tree: Array, id_: Array) -> Array:
-        return np.searchsorted(known_trees, tree) * len(known_ids) + np.searchsorted(known_ids, id_)
+        return tree_rank(tree) * len(ids) + id_rank(id_)
 
     keys, order = np.unique(key(trees, ids), return_index=True)
     if len(keys) < len(ids):
@@ -218,9 +229,10 @@ def _by_id(attributes: Mapping[str, Any], votes: str) -> _Nodes:
             raise ValueError(f"tree {tree[absent][0]} refers to its node {id_[absent][0]}, which does not exist")
         return found
 
-    if_true, if_false = (find(trees, np.where(modes == _LEAF, ids, each)) for each in (true_ids, false_ids))
+    is_branch = modes != _LEAF
+    if_true, if_false = (find(trees, np.where(is_branch, each, ids)) for each in (true_ids, false_ids))
     # A root is the first node of its tree that has no parent.
-    orphans = np.setdiff1d(np.arange(len(ids)), np.stack([if_true, if_false])[:, modes != _LEAF])
+    orphans = np.flatnonzero(np.bincount(np.append(if_true[is_branch], if_false[is_branch]), minlength=len(ids)) == 0)
     roots = np.sort(orphans[np.unique(trees[orphans], return_index=True)[1]])
     voters = find(vote_trees, vote_ids)
     return _Nodes(roots, modes, features, splits, if_true, if_false, missing, voters, targets, weights)
@@ -252,8 +264,8 @@ def _as_upper_bounds(nodes: _Nodes) -> tuple[Array, Array]:
     just_below = np.where(splits == -np.inf, np.nan, np.nextafter(splits, -np.inf))
     thresholds = np.where(modes >= _EQ, np.nan, np.where((modes == _LT) | (modes == _GTE), just_below, splits))
     negated = (modes == _NEQ) | (((modes == _GT) | (modes == _GTE)) & ~np.isnan(splits))
-    takes_true = np.stack([~negated, negated, nodes.missing_is_true | (modes == _NEQ)], 1)
-    return thresholds, np.where(takes_true, nodes.if_true[:, None], nodes.if_false[:, None])
+    takes_true = ~negated, negated, nodes.missing_is_true | (modes == _NEQ)
+    return thresholds, np.stack([np.where(each, nodes.if_true, nodes.if_false) for each in takes_true], 1)
 
 
 def _members(modes: Array, splits: Array, listed: Array) -> tuple[Array, Array]:
