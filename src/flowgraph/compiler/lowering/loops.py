@@ -24,6 +24,11 @@ from flowgraph.ir.dtypes import BOOL, DType
 Assignment = tuple[Expr, Operand]
 
 
+def _is_steady(leaf: Expr | Tensor) -> bool:
+    """Nothing that depends on a local is hoisted, so a count that cannot change is not copied to one."""
+    return leaf.is_size or leaf.constant is not None if isinstance(leaf, Tensor) else leaf.op == "index"
+
+
 class NestWriter:
     def __init__(self) -> None:
         self.step = Nest(current.get().node, [], {}, [])
@@ -76,7 +81,7 @@ class NestWriter:
         if plain(count) == 1:
             yield expr.number(0)
             return
-        if not all(isinstance(leaf, Tensor) and leaf.is_size for leaf in count.leaves):
+        if not all(map(_is_steady, count.leaves)):
             count = self.local(count)
         self._body.append(loop := For(expr.index(count), []))
         with self._inside(loop.body):
@@ -88,9 +93,9 @@ class NestWriter:
         with self._inside(loop.body):
             yield loop.counter
 
-    def blocks(self, count: Size, size: int) -> Iterator[tuple[Size, Size]]:
+    def blocks(self, count: Size, size: Size) -> Iterator[tuple[Size, Size]]:
         """An `independent` loop over the start and the length of each block of up to `size` positions."""
-        if wrap(count).high <= size:
+        if holds(wrap(count) <= size):
             yield from ((0, count) for _ in self.independent(1))
             return
         for block in self.independent((count + size - 1) // size):

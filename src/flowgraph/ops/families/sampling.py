@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import DType, from_code, kind_of, name_of
@@ -20,7 +19,9 @@ from flowgraph.ops.registry import prepared
 _CACHED = 4096
 
 
-def _normal(generator: Generator, shape: tuple[int, ...], dtype: DType, *, mean: float, scale: float) -> Array:
+def _normal(
+    generator: np.random.Generator, shape: tuple[int, ...], dtype: DType, *, mean: float, scale: float
+) -> Array:
     if scale < 0:
         raise ValueError(f"scale is {scale}, but must not be negative")
     result = np.empty(shape, dtype)
@@ -30,7 +31,7 @@ def _normal(generator: Generator, shape: tuple[int, ...], dtype: DType, *, mean:
     return result
 
 
-def _uniform(generator: Generator, shape: tuple[int, ...], dtype: DType, *, low: float, high: float) -> Array:
+def _uniform(generator: np.random.Generator, shape: tuple[int, ...], dtype: DType, *, low: float, high: float) -> Array:
     draws = generator.uniform(low, high, shape).astype(dtype)
     # Rounding to a narrower float must not reach the upper bound.
     return np.where(draws < dtype.type(high), draws, np.nextafter(dtype.type(high), dtype.type(low)))
@@ -38,7 +39,7 @@ def _uniform(generator: Generator, shape: tuple[int, ...], dtype: DType, *, low:
 
 def _floats(
     draw: Kernel,
-    generator: Generator,
+    generator: np.random.Generator,
     like: Array | None = None,
     *,
     shape: tuple[int, ...] = (),
@@ -51,14 +52,14 @@ def _floats(
     return draw(generator, shape if like is None else like.shape, result, **parameters)
 
 
-def _bernoulli(generator: Generator, chances: Array, *, dtype: int | None = None) -> Any:
+def _bernoulli(generator: np.random.Generator, chances: Array, *, dtype: int | None = None) -> Any:
     if not ((chances >= 0) & (chances <= 1)).all():
         raise ValueError("every probability must be from 0 to 1")
     hits = generator.random(chances.shape) < chances.astype(np.float64)
     return hits.astype(chances.dtype if dtype is None else from_code(dtype))
 
 
-def _multinomial(generator: Generator, logits: Array, *, dtype: int, sample_size: int) -> Array:
+def _multinomial(generator: np.random.Generator, logits: Array, *, dtype: int, sample_size: int) -> Array:
     if logits.ndim != 2:
         raise ValueError(f"the logits must have rank 2, but have rank {logits.ndim}")
     wide = logits.astype(np.float64)
