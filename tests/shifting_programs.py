@@ -2,20 +2,24 @@
 
 python tests/shifting_programs.py FIRST_SEED COUNT
 
-All values are small whole numbers, so that floats are exact in any order. Most runs succeed, and some fail on purpose.
+All values are small whole numbers, so that floats are exact in any order, gradients apart.
+Most runs succeed, and some fail on purpose.
 """
 
 import sys
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import combinations, starmap
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from native_checks import TARGETS, assert_same, fenced, outcome
 
 import flowgraph as fg
 from flowgraph.compiler import target
+from flowgraph.exec import tiers
 from flowgraph.ir.dtypes import code_of
 from flowgraph.passes import pipeline
 
@@ -61,7 +65,7 @@ class Writer:
     def __init__(self, random):
         self.b, self.random = fg.GraphBuilder(), random
         self.op = self.b.op
-        self.dtype = np.dtype(self.choose(["float32", "float32", "float64", "int32", "int64"]))
+        self.dtype = np.dtype(self.choose([*["float32", "float64"] * 2, "int32", "int64", "float16", "int8"]))
         self.is_large = not self.below(4)
         makers = [getattr(self, name) for name in dir(self) if name.startswith("make_")]
         # A program of few kinds of ops combines them in more ways.
@@ -283,7 +287,8 @@ class Writer:
         return Known(value, changed(x.sizes, axis, object()))
 
     def make_running_sum(self, scope, x, y, axis):
-        return Known(self.small(self.op("CumSum", x.value, axis, reverse=self.below(2))), x.sizes)
+        value = x.value.astype("int32") if self.dtype == np.int8 else x.value
+        return Known(self.small(self.op("CumSum", value, axis, reverse=self.below(2)).astype(self.dtype)), x.sizes)
 
     def make_callback(self, scope, x, y, axis):
         if self.below(3):
@@ -370,6 +375,9 @@ class Writer:
         items = self.op("SequenceInsert", items, self.ranked(tensors[0], 2).value)
         scope = self.steps(self.steps(Scope(tensors, [items], [self.b.placeholder("n", "int64", ())], self.below(3))))
         fetches = [scope.tensors[-1].value, self.recent(scope.tensors).value]
+        if self.dtype == np.float64 and self.below(2):
+            with suppress(fg.Error):
+                fetches += self.b.gradients(fetches[0].sum(), [each.value for each in tensors])
         return fetches + scope.lists[-1:] * (not self.below(4)), shapes
 
     def feeds(self, shapes):
@@ -390,6 +398,27 @@ def own_op():
         fg.ops.unregister("Mirror", domain="shifting")
 
 
+@contextmanager
+def impatient():
+    """`auto` hands a loop over after two trips, and compiles the whole graph after two runs."""
+
+    class Job:
+        is_running = False
+
+        def __init__(self, work):
+            work(lambda: None)
+
+    free = dict.fromkeys(["_IMPORT_COST", "_PROGRAM_COST", "_STEP_COST", "_DELEGATION_COST", "_LOOK_INTERVAL"], 0)
+    with mock.patch.multiple(tiers, Job=Job, _FIRST_LOOK=1, **free):
+        yield
+
+
+def assert_apart(results, feeds):
+    arrays = [array for each in results for array in (each if isinstance(each, list) else [each])]
+    assert all(each.flags.writeable for each in arrays)
+    assert not any(starmap(np.shares_memory, combinations([*arrays, *feeds], 2)))
+
+
 def check(seed, runs=6):
     """Gives the number of runs that had results. It needs `own_op`."""
     writer = Writer(np.random.default_rng(seed))
@@ -397,9 +426,11 @@ def check(seed, runs=6):
         fetches, shapes = writer.program()
     except fg.GraphError:
         return 0
-    scheduler, python, native = (fg.Session(writer.b.graph, each) for each in ("scheduler", "python", "native"))
+    scheduler, python, native = (
+        fg.Session(writer.b.graph, each) for each in ("scheduler", "python", "native" if seed % 4 else "auto")
+    )
     kept = []
-    with target.use(TARGETS[seed % len(TARGETS)]):
+    with target.use(TARGETS[seed % len(TARGETS)]), impatient():
         for _ in range(runs):
             feeds = writer.feeds(shapes)
             wanted, got = outcome(scheduler, fetches, feeds), outcome(native, fetches, feeds)
@@ -409,8 +440,10 @@ def check(seed, runs=6):
             kept.append((got, wanted))
             # Later runs must leave earlier results alone.
             for pair in kept:
-                assert_same(*pair)
-    assert "python" not in native.explain(fetches).splitlines()[0].split(",")[0], native.explain(fetches)
+                assert_same(*pair, tolerance=1e4 * (writer.dtype == np.float64))
+            if not isinstance(got, Exception):
+                assert_apart(got, feeds.values())
+    assert "python, because" not in native.explain(fetches), native.explain(fetches)
     return sum(not isinstance(wanted, Exception) for _, wanted in kept)
 
 

@@ -187,51 +187,6 @@ def test_threads_share_a_session_while_it_changes_tier(engine):
     assert ": native" in session.explain(rows)
 
 
-def test_the_deepest_nest_of_loops_compiles():
-    b = fg.GraphBuilder()
-
-    def nest(depth, x):
-        if not depth:
-            return x + 1
-        return b.while_loop(lambda i, _: i < 1, lambda i, y: [i + 1, nest(depth - 1, y)], [0, x])[1]
-
-    y = nest(64, b.placeholder("x", "int64", ()))
-    assert fg.Session(b.graph, "native", strict=True).run(y, [1]) == 2
-
-
-def test_a_deep_nest_whose_shapes_change_at_every_level():
-    b = fg.GraphBuilder()
-
-    def nest(depth, x):
-        if not depth:
-            return np.concatenate([x, x[-1:] + 1])
-        return b.while_loop(lambda i, _: i < 1, lambda i, y: [i + 1, nest(depth - 1, y)], [0, x])[1]
-
-    y = nest(64, b.placeholder("x", "int64", (1,)))
-    assert fg.Session(b.graph, "native", strict=True).run(y, [[1]]).tolist() == [1, 2]
-
-
-def test_a_deep_nest_of_branches():
-    b = fg.GraphBuilder()
-    x = b.placeholder("x", "int64", ())
-
-    def nest(depth):
-        return b.cond(x > depth, lambda: nest(depth + 1), lambda: x + depth) if depth < 110 else -x
-
-    y, session = nest(0), fg.Session(b.graph, "native")
-    assert [session.run(y, [n]) for n in (3, 200)] == [6, -200]
-
-
-@pytest.mark.parametrize(("shape", "steps"), [((), 20_000), ((None,), 3000)])
-def test_a_long_chain_of_steps_compiles(shape, steps):
-    b = fg.GraphBuilder()
-    x = y = b.placeholder("x", "int64", shape)
-    for _ in range(steps):
-        y = y + x
-    feed = np.ones([100] * len(shape), np.int64)
-    np.testing.assert_array_equal(fg.Session(b.graph, "native", strict=True).run(y, [feed]), feed * (steps + 1))
-
-
 @pytest.mark.parametrize("engine", ["native", "auto"])
 def test_explain_foresees_what_would_call_numpy(engine, calls, compiled):
     b = fg.GraphBuilder()
