@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Tensor
@@ -37,11 +37,12 @@ _MOST_OUTPUTS = 8
 # Each step that only moves elements may add to the parts of a position.
 _MOST_IN_A_LOAD = 160
 # What only chooses among so few loads costs less to repeat than to store.
-_MOST_REPEATED_LOADS = 4
+_MOST_REPEATED_LOADS, _MOST_REPEATS = 4, 3
 _MOVES = (*LOADS, "const", "select", "and", "not", "lt", "le", "eq")
 
 
 def fuse(program: TensorProgram) -> None:
+    _share_reductions(program.block, {})
     _Inliner(program).run()
     prune(program)
     nests = [step for step in walk(program.block) if isinstance(step, Nest)]
@@ -60,6 +61,19 @@ def _reductions(values: Sequence[Expr]) -> list[Expr]:
 def _loads_of(tensor: Tensor, values: Sequence[Expr]) -> list[Expr]:
     parts = parts_of(values, lambda each: tensor in each.leaves)
     return [each for each in parts if each.op in LOADS and each.data is tensor]
+
+
+def _share_reductions(block: TensorBlock, known: dict[Hashable, Tensor]) -> None:
+    """One that has been computed on the way here, as a maximum is for `argmax` too, becomes a view of that."""
+    for step in block.steps:
+        for inner in blocks_of(step):
+            _share_reductions(inner, dict(known))
+        if isinstance(step, Compute) and (found := _reductions(step.values)):
+            counters = [*step.counters, *(counter for each in found for counter in each.args[1:])]
+            numbered = {each: expr.index(each.args[0], ("axis", at)) for at, each in enumerate(counters)}
+            key = step.outputs[0].shape, Rewriter(numbered)(step.values[0])
+            if (earlier := known.setdefault(key, step.outputs[0])) is not step.outputs[0]:
+                step.values = [earlier[step.counters]]
 
 
 def _moving(counters: Sequence[Expr]) -> list[Expr]:
@@ -101,6 +115,13 @@ def _is_read_once(load: Expr, user: Step) -> bool:
         return False
     is_windowed = any(not at.leaves.isdisjoint(along) and not at.leaves.isdisjoint(counters) for at in load.args[1:])
     return not is_windowed and all(each.op != "floordiv" for each in parts_of(load.args[1:]))
+
+
+def _is_cheaper_to_repeat(step: Compute) -> bool:
+    """One addition or the like takes less time than storing its result, if that spares no load of the full size."""
+    [value], moving = step.values, _moving(step.counters)
+    is_simple = value.op in ("add", "sub", "mul") and all(each.op in (*LOADS, "const") for each in value.args)
+    return is_simple and sum(each.leaves.issuperset(moving) for each in value.args) <= 1 < len(moving)
 
 
 class _Inliner:
@@ -176,6 +197,8 @@ class _Inliner:
         parts = [each for each in parts_of([value]) if not each.is_tame]
         if all(each.op in _MOVES for each in parts) and sum(each.op in LOADS for each in parts) <= _MOST_REPEATED_LOADS:
             return _weight(expressions(user)) + len(parts) * len(loads) <= _MOST_FUSED or len(parts) <= 2
+        if _is_cheaper_to_repeat(step) and count <= _MOST_REPEATS and len(loads) == 1 and not isinstance(user, Check):
+            return _weight(expressions(user)) + len(parts) <= _MOST_FUSED
         if count > 1 or len(loads) > 1 or _weight(expressions(user)) + len(parts) > _MOST_FUSED:
             return False
         if not _reductions([value]):

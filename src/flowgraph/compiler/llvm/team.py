@@ -1,7 +1,7 @@
 """The threads that share the work of a kernel. One team serves the process, and one run at a time.
 
-A kernel is `void part(arguments, number, parts, worker)`. The run's own thread takes parts from the front and its helpers
-from the back, so it never waits for one that is asleep or has no core. A run that finds the team busy works alone.
+A kernel is `void part(arguments, number, parts, worker)`. The run's own thread takes parts from the front and its
+helpers from the back, so it never waits for one that is asleep. A run that finds the team busy works alone.
 """
 
 from __future__ import annotations

@@ -14,7 +14,7 @@ from attrs import evolve
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Size, Tensor
 from flowgraph.compiler.lowering import host
-from flowgraph.compiler.lowering.lists import blank, with_rank
+from flowgraph.compiler.lowering.lists import blank, is_packed, with_rank
 from flowgraph.compiler.lowering.shapes import filled, inverse, permuted
 from flowgraph.compiler.lowering.values import KEY, UNDECIDED, Handle, Listed, Maybe, Value
 from flowgraph.compiler.lowering.writing import current, scalar, symbol
@@ -36,6 +36,7 @@ class ListKind(NamedTuple):
     is_full: bool
     declared: tuple[int, ...] | None
     has_gaps: bool
+    is_packed: bool
 
 
 class MaybeKind(NamedTuple):
@@ -60,7 +61,8 @@ def kind_of(value: Value | None, serial: int) -> Kind:
         return TensorKind(value.dtype, value.stored_as[1] if value.stored_as else tuple(range(value.ndim)))
     if isinstance(value, Listed):
         shape = value.shape and tuple(size if is_older(size, serial) else None for size in value.shape)
-        return ListKind(value.dtype, value.is_sequence, shape, value.is_full, value.declared, value.has_gaps)
+        traits = value.is_full, value.declared, value.has_gaps, is_packed(value)
+        return ListKind(value.dtype, value.is_sequence, shape, *traits)
     if isinstance(value, Maybe):
         return _optional(kind_of(value.element, serial))
     return None if value is None else HandleKind(UNKNOWN)
@@ -81,12 +83,12 @@ def joined(one: Kind, other: Kind) -> Kind:
     elif isinstance(one, ListKind) and isinstance(other, ListKind) and UNDECIDED in (one.dtype, other.dtype):
         return other if one.dtype == UNDECIDED else one
     elif isinstance(one, ListKind) and isinstance(other, ListKind) and one[:2] == other[:2]:
-        is_full = one.is_full and other.is_full
+        is_full, packed = one.is_full and other.is_full, one.is_packed and other.is_packed
         if one.shape is None and other.shape is None:
             if one.declared == other.declared:
-                return one._replace(is_full=is_full)
+                return one._replace(is_full=is_full, is_packed=packed)
         elif (shape := _joined_shape(one, other)) is not None:
-            return ListKind(one.dtype, one.is_sequence, shape, is_full, None, one.has_gaps or other.has_gaps)
+            return ListKind(one.dtype, one.is_sequence, shape, is_full, None, one.has_gaps or other.has_gaps, packed)
     return HandleKind(UNKNOWN)
 
 
@@ -127,6 +129,7 @@ def assembled(parts: Sequence[Tensor], kind: Kind) -> Value | None:
     if isinstance(kind, TensorKind):
         return permuted(parts[0], inverse(kind.order))
     if isinstance(kind, ListKind):
+        current.get().in_order.update(parts[:1] if kind.is_packed else ())
         return Listed(
             kind.dtype, kind.is_sequence, kind.shape, kind.is_full, tuple(parts), kind.declared, kind.has_gaps
         )

@@ -12,7 +12,7 @@ from flowgraph.compiler.expr import Expr, Size, Tensor, holds, maximum, trusted,
 from flowgraph.compiler.lowering.loops import nest
 from flowgraph.compiler.lowering.shapes import filled, reshaped
 from flowgraph.compiler.lowering.values import Listed
-from flowgraph.compiler.lowering.writing import compute, reduce, scalar, size, vector
+from flowgraph.compiler.lowering.writing import compute, current, reduce, scalar, size, vector
 from flowgraph.ir.dtypes import DType
 
 UNSET = -1
@@ -23,6 +23,12 @@ _SMALL_STORE = 4096
 def blank(dtype: DType, length: Size, declared: tuple[int, ...] | None, is_sequence: bool = False) -> Listed:
     table = filled([length, 0], expr.number(UNSET))
     return Listed(dtype, is_sequence, None, expr.plain(length) == 0, (table,), declared)
+
+
+def is_packed(items: Listed) -> bool:
+    """Whether its store is the stack of its elements, so that its table need not be read."""
+    is_new = items.length == 0 and (items.shape is None or items.store.shape == (0,))
+    return is_new or (items.table in current.get().in_order and None not in (items.shape or ()))
 
 
 def with_rank(items: Listed, rank: int) -> Listed:
@@ -50,11 +56,14 @@ def from_rows(x: Tensor, is_sequence: bool = False) -> Listed:
     count, *shape = x.shape
     sizes = vector([expr.product(shape), *shape])
     table = compute([count, x.ndim], lambda row, column: sizes[column] * where(expr.equal(column, 0), row, 1))
+    current.get().in_order.add(table)
     return Listed(x.dtype, is_sequence, tuple(shape), True, (table, reshaped(x, [x.size]), vector([1, *shape])))
 
 
 def start_of(items: Listed, at: Size, is_within: Expr | bool = True) -> Expr:
     """Where an element lies in the store."""
+    if items.shape is not None and is_packed(items):
+        return where(is_within, trusted(at) * expr.product(sizes_of(items, at)), UNSET)
     return trusted(
         where(is_within, items.table.at([at, 0], is_within), UNSET), 0 if _is_set(items, is_within) else UNSET
     )
@@ -124,6 +133,7 @@ def written(items: Listed, at: Size | None, item: Tensor, add: bool = False) -> 
     shape, items = shape_with(items, item.shape), with_rank(items, item.ndim)
     used, length, is_set = items.store.shape[0], items.length, expr.number(False, bool)
     has_gaps = items.has_gaps or (at is not None and None in shape)
+    stays_in_order = at is None and is_packed(items)
     if at is None:
         at, length, start = length, length + 1, expr.wrap(used)
     else:
@@ -135,13 +145,15 @@ def written(items: Listed, at: Size | None, item: Tensor, add: bool = False) -> 
         is_set = start < used
     with nest() as n:
         store = n.update(items.store, [size(maximum(used, start + item.size))])
-        table = n.update(items.table, [length, 1 + item.ndim])
 
         def assignment(*position: Expr) -> tuple[Expr, Expr]:
             place, value = start + expr.offset_of(position, item.shape), item[position]
             return store.flat(place), where(is_set, store.flat(place, is_set) + value, value) if add else value
 
         n.fill(item.shape, assignment)
+    with nest() as n:
+        table = n.update(items.table, [length, 1 + item.ndim])
+        current.get().in_order.update([table] * stays_in_order)
         for column, entry in enumerate([start, *item.shape]):
             n.set(table[at, column], entry)
     return compacted(

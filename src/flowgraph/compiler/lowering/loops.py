@@ -88,7 +88,7 @@ class NestWriter:
             yield loop.counter
 
     def independent(self, count: Size) -> Iterator[Expr]:
-        """A `range` whose trips may run on several threads. It ends the nest, and nothing before it may set an output."""
+        """A `range` whose trips may run on several threads. It ends the nest, and alone sets its outputs."""
         self._body.append(loop := For(expr.index(count), [], is_independent=True))
         with self._inside(loop.body):
             yield loop.counter

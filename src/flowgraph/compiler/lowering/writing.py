@@ -58,6 +58,8 @@ class StepWriter:
         self.settled: dict[Expr, Tensor | None] = {}
         # The tensors that may get longer from trip to trip.
         self.growing: set[Tensor] = set()
+        # The tables of the lists whose elements are all set, and lie in their order without a gap.
+        self.in_order: set[Tensor] = set()
         # By a node's name, what it keeps between firings: its next draw, or the stack that it made.
         self.state: dict[str, Value | None] = {}
 

@@ -1,4 +1,4 @@
-"""Joins steps that work row by row, as those of a softmax, a normalization or an attention do, into one loop over blocks.
+"""Joins steps that work row by row, as those of a softmax or an attention do, into one loop over blocks of rows.
 
 What passes between them then stays in the cache, and takes memory for a block of rows and not for all.
 """

@@ -200,7 +200,7 @@ class _Product:
                 self.builder.put(list(map(Rewriter({self.total: total, **places}), parts)))
 
     def _bands(self, all_rows: Expr) -> Iterable[tuple[Size, Size]]:
-        """The rows that go through all panels before the next do. Fewer are kinder to the result, more to the panels."""
+        """The rows that go through all panels before the next do. Few suit the result, many the panels."""
         height = self.rows * (1 if self._is_near else _TILES_IN_A_BAND)
         is_whole = self.panel is not None or self.panels == 1 or self._is_short or all_rows.high <= 2 * height
         return [(0, all_rows)] if is_whole else self.builder.blocks(all_rows, height)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from attrs import evolve
 
@@ -12,10 +13,12 @@ from flowgraph.compiler.expr import Expr, Size, extent_of
 from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While
 from flowgraph.compiler.nests import products, stencils
 from flowgraph.compiler.nests.elementwise import LIGHT, elementwise, weight
-from flowgraph.compiler.nests.folding import is_ordered
+from flowgraph.compiler.nests.folding import combined, is_ordered
 from flowgraph.compiler.nests.vectors import Builder, lanes_from
 from flowgraph.compiler.rewriting import LOADS, Rewriter, outermost_reductions, parts_of, substitution
 from flowgraph.compiler.strides import are_one_axis, stride
+
+_FEWEST_TERMS_IN_A_LOOP = 5
 
 
 def scheduled(builder: Builder, body: Sequence[Statement]) -> None:
@@ -53,11 +56,15 @@ def _fewer_axes(counters: Sequence[Expr], values: Sequence[Expr]) -> tuple[list[
 
 
 def _merged(value: Expr) -> Expr:
-    """With fewer axes in each reduction."""
+    """With fewer axes in each reduction, and with those of very few terms written out."""
     changed = {}
     for each in outermost_reductions([value]):
         counters, [body] = _fewer_axes(each.args[1:], [_merged(each.args[0])])
-        changed[each] = expr.reduction(each.data, counters, body)
+        if each.data != "dot" and len(counters) == 1 and extent_of(counters[0]) in range(1, _FEWEST_TERMS_IN_A_LOOP):
+            terms = (substitution({counters[0]: at})(body) for at in range(counters[0].high + 1))
+            changed[each] = reduce(partial(combined, each.data), terms, expr.neutral(each.data, body.dtype))
+        else:
+            changed[each] = expr.reduction(each.data, counters, body)
     return Rewriter(changed)(value) if changed else value
 
 
@@ -104,7 +111,10 @@ def _goes_along(builder: Builder, reductions: Sequence[Expr], column: Expr) -> b
 
 
 def _by_columns(builder: Builder, column: Expr, parts: list[Expr]) -> None:
-    width = builder.width(parts, column) * (4 if weight(parts) < LIGHT else 1)
+    """Each vector waits for its own total, so several go side by side, and all of a short row if they fit."""
+    width, light = builder.width(parts, column), weight(outermost_reductions(parts)) < LIGHT
+    needed = -(-(column.high + 1) // width)
+    width *= needed if light and needed <= builder.target.vector_registers // 4 else 4 if light else 1
     for lanes in builder.vectors(extent_of(column), width):
         builder.put(builder.resolved(lanes.of(column, parts)))
 

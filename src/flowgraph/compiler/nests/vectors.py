@@ -78,9 +78,9 @@ class Builder:
     def blocks(self, total: Size, size: int) -> Iterator[tuple[Expr, Size]]:
         """A loop over the start and the length of each block. Only the last may be shorter."""
         total = expr.wrap(total)
-        for number in self.loop((total + size - 1) // size):
+        for at in self.loop((total + size - 1) // size):
             is_even = expr.plain(total % size) == 0
-            yield number * size, size if is_even else expr.plain(expr.minimum(total - number * size, size))
+            yield at * size, size if is_even else expr.plain(expr.minimum(total - at * size, size))
 
     def when(self, condition: Operand) -> Iterator[None]:
         """Makes the body of a `for` statement depend on a condition."""

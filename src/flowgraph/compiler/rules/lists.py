@@ -12,7 +12,7 @@ from flowgraph.compiler.declining import Declined
 from flowgraph.compiler.expr import MOST_ELEMENTS, Expr, Size, Tensor, all_of, equal, holds, maximum, trusted, where
 from flowgraph.compiler.lowering import lists
 from flowgraph.compiler.lowering.loops import nest
-from flowgraph.compiler.lowering.shapes import filled
+from flowgraph.compiler.lowering.shapes import filled, reshaped
 from flowgraph.compiler.lowering.values import UNDECIDED, Listed, StackHandle
 from flowgraph.compiler.lowering.writing import (
     check,
@@ -161,7 +161,8 @@ def _check_alike(count: Size, shape: Sequence[Size], sizes_at: Callable[[Size], 
 
 @_list_rule("Stack")
 def _stack(items: Listed, element_shape: Tensor | None = None) -> Tensor:
-    return stacked(items, items.length, lambda row: row, element_shape)
+    result = stacked(items, items.length, lambda row: row, element_shape)
+    return reshaped(items.store, result.shape) if items.shape is not None and lists.is_packed(items) else result
 
 
 def _bounds(indices: Tensor) -> list[Expr]:
