@@ -215,16 +215,23 @@ class Pointer:
 
 @frozen(eq=False)
 class Variable:
-    """A value that changes in a loop or a branch."""
+    """A value that changes in a loop or a branch.
 
-    slot: Pointer
+    It lies in pieces whose lanes are powers of two, since LLVM takes any other vector apart where it crosses a branch.
+    """
+
+    pieces: Sequence[tuple[Pointer, int]]
     lanes: int
 
     def get(self) -> Register:
-        return self.slot.load(self.lanes)
+        loaded = [slot.load(lanes) for slot, lanes in self.pieces]
+        return blend([(each, lane) for each in loaded for lane in range(each.lanes)][: self.lanes])
 
     def set(self, value: Register) -> None:
-        self.slot.store(value)
+        start = 0
+        for slot, lanes in self.pieces:
+            slot.store(value.shuffle([min(lane, self.lanes - 1) for lane in range(start, start + lanes)]))
+            start += lanes
 
 
 class Routine:
@@ -314,7 +321,9 @@ class Routine:
         self._slots[slot.text] = element, max(old, count), alignment
 
     def variable(self, element: str, lanes: int = 1) -> Variable:
-        return Variable(self.stack(_type(element, lanes), 1).of(element), lanes)
+        room = lanes + -lanes % 8 if lanes > 8 else 1 << (lanes - 1).bit_length()
+        sizes = [1 << bit for bit in reversed(range(room.bit_length())) if room >> bit & 1]
+        return Variable([(self.stack(_type(element, size), 1).of(element), size) for size in sizes], lanes)
 
     def loop(self, count: Index, most: int = _LIKELY_TRIPS) -> Iterator[Register]:
         """Makes the body of a `for` statement that of a loop from 0. Lines may still be added before it meanwhile.
