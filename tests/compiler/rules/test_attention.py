@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from op_runs import normal, runs_agree
@@ -49,6 +52,30 @@ def test_nan_stays_in_its_row():
     q, k, v = heads(1, 20, 20)
     q[0, 1, 2, 3], k[0, 1, 19, 0] = np.nan, np.nan
     runs_agree("Attention", [q, k, v], is_causal=1)
+
+
+GROWTH = """
+import re, pathlib, numpy as np, flowgraph as fg
+
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) << 10
+
+for dtype, shape in (("float32", (2, -1, 8)), ("float16", (1, 2, -1, 4))):
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", dtype, [None if size < 0 else size for size in shape])
+    y = b.op("Attention", x, x, x, is_causal=1, **({"q_num_heads": 2, "kv_num_heads": 2} if len(shape) == 3 else {}))
+    session = fg.Session(b.graph, "native", strict=True, threads=1)
+    session.run(y, [np.ones(1600, dtype).reshape(shape)])
+    before = peak()
+    session.run(y, [np.ones(96_000, dtype).reshape(shape)])
+    print(peak() - before)
+"""
+
+
+def test_memory_grows_with_the_length_and_not_with_its_square():
+    lines = subprocess.run([sys.executable, "-c", GROWTH], capture_output=True, text=True, check=True).stdout.split()
+    # The scores of a single head would take 144 MB or more.
+    assert len(lines) == 2 and max(map(int, lines)) < 50e6
 
 
 def test_empty_inputs():

@@ -62,6 +62,13 @@ def _suits(step: Compute, products: Sequence[Expr], axes: int) -> bool:
     return True
 
 
+def _is_too_coarse(step: Compute, axes: int) -> bool:
+    """Whether a block of a product might have to hold whole large matrices, though it could be some rows of one."""
+    is_product, shape = any(each.data == "dot" for each in _reductions(step)), step.outputs[0].shape
+    has_more_rows = is_product and next(iter(_splits(step))) != expr.product(shape[:axes])
+    return has_more_rows and expr.wrap(expr.product(shape[axes:])).high > _BLOCK_WITH_PRODUCTS
+
+
 def _row(step: Compute, axes: int) -> Size:
     return expr.offset_of([each if each.high else 0 for each in step.counters[:axes]], step.outputs[0].shape)
 
@@ -91,10 +98,12 @@ class _Chain:
             if rows in self.splits
             and all(self.within_row(each, step, axes, rows).leaves.isdisjoint(step.counters[:axes]) for each in loads)
         }
-        if splits := {rows: axes for rows, axes in splits.items() if _finest(axes) is not None}:
-            self.steps, self.splits = [*self.steps, step], splits
-            self.makers |= dict.fromkeys(step.outputs, step)
-        return bool(splits)
+        splits = {rows: axes for rows, axes in splits.items() if _finest(axes) is not None}
+        if not splits or any(_is_too_coarse(*pair) for pair in next(iter(splits.values())).items()):
+            return False
+        self.steps, self.splits = [*self.steps, step], splits
+        self.makers |= dict.fromkeys(step.outputs, step)
+        return True
 
     def joined(self, readers: Counter[Tensor]) -> Sequence[Step]:
         largest = max(expr.wrap(each.size).high for each in self.makers)
