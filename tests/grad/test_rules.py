@@ -83,6 +83,8 @@ CASES = [
     ("ScatterElements", [X, [[2], [0]], COLUMN], {"axis": 1, "reduction": "add"}),
     ("ScatterND", [X, [[1]], Input(1, 3)], {}),
     ("ScatterND", [X, [[1], [1]], X], {"reduction": "add"}),
+    *(("flowgraph.UpdateSlice", [CUBE, Input(1, 1, 2), -1, 3, 0, -2], {"pattern": "i.s", "reduction": how})
+      for how in ("none", "add", "mul", "max", "min")),
     ("TopK", [CUBE, [2]], {}),
     ("Range", [Input(low=0.1, high=0.2), 3.5, Input(low=0.95, high=1.05)], {}),
     ("flowgraph.EnsureShape", [X], {"type": fg.TensorType(np.dtype(float), (2, 3))}),

@@ -13,6 +13,7 @@ from flowgraph.ir.dtypes import INT64
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import fixed_shape
+from flowgraph.ops.families.updating import key_of
 
 
 def _kept(s: InputSite, reduced: Value) -> Any:
@@ -179,6 +180,23 @@ def _scattered(s: InputSite) -> Any:
     return s.op("GatherND", s.g, s.input(1)) if is_nd else s.op("GatherElements", s.g, s.input(1), axis=s["axis"])
 
 
+def _updated_slice(s: InputSite) -> Any:
+    numbers, how = [s.input(index) for index in range(2, len(s.step.inputs))], s["reduction"]
+    key = key_of(s["pattern"], numbers)
+    if how in ("none", "add"):
+        share = s.g[key] if s.index else s.g if how == "add" else s.g.at[key].set(0)
+    else:
+        old, new = s.input(0)[key], s.input(1)
+        own, other = (new, old) if s.index else (old, new)
+        wins = own > other if how == "max" else own < other
+        factor = other if how == "mul" else np.where(own == other, 0.5, wins.astype(own.dtype))
+        share = s.g[key] * factor if s.index else s.g.at[key].multiply(factor)
+    if s.index == 0:
+        return share
+    # The updates may have leading axes of size 1 that the part lacks.
+    return s.op("flowgraph.Unbroadcast", s.op("Expand", share, s.shape()), s.shape())
+
+
 def _top_k(s: InputSite) -> Any:
     return _back_from(s, s.op("GatherElements", _numbered(s), s.replay.value(s.step.outputs[1]), axis=s["axis"]))
 
@@ -204,6 +222,7 @@ _SHAPES: dict[str, Rule] = {
     "Gather": _gather,
     "ScatterElements": _scattered,
     "ScatterND": _scattered,
+    "flowgraph.UpdateSlice": _updated_slice,
     "TopK": _top_k,
     "Range": _range,
     "MatMul": _matmul,

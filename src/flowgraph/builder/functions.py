@@ -15,7 +15,8 @@ from flowgraph.builder import reductions, ufuncs
 from flowgraph.builder.indexing import as_index, broadcast_to, getitem, integers
 from flowgraph.builder.operands import Operand, call, constant_array, is_list, listed
 from flowgraph.builder.promotion import as_arrays, astype, promoted
-from flowgraph.builder.sizes import shape_of
+from flowgraph.builder.sizes import length_of, shape_of
+from flowgraph.builder.updating import update
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.dtypes import as_dtype, kind_of
 from flowgraph.ir.errors import BuildError
@@ -124,6 +125,7 @@ _TABLE: dict[str, Callable[..., Any]] = {
     "swapaxes": _swapaxes,
     "take": _take,
     "transpose": _transpose,
+    "update": update,
     "zeros_like": lambda b, x, dtype=None: _full_like(b, x, 0, dtype),
 }
 
@@ -146,4 +148,4 @@ def _on_tensors(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 def functions() -> dict[str, Callable[..., Any]]:
     edits = {name: _on_tensors(name, function) for name, function in _TABLE.items()}
-    return edits | {"ndarray.shape": shape_of, "emitter": Wiring}
+    return edits | {"ndarray.shape": shape_of, "ndarray.length": length_of, "emitter": Wiring}

@@ -78,6 +78,11 @@ def is_list(given: Any) -> bool:
     return isinstance(given, Sequence) or (isinstance(given, np.ndarray) and given.ndim > 0)
 
 
+def holds_tensors(given: Any) -> bool:
+    """Whether it is a tensor, or nested lists that have one."""
+    return isinstance(given, Value) or (isinstance(given, list | tuple) and any(map(holds_tensors, given)))
+
+
 def listed(given: Any) -> list[Any]:
     """numpy takes one axis or size where it takes a list of them."""
     return list(given) if is_list(given) else [given]

@@ -91,6 +91,11 @@ def _einsum(b: Wiring, equation: str, *operands: Operand) -> Any:
     return in_any_dtype(b, "Einsum", *promoted(b, as_arrays(operands)), equation=equation)
 
 
+def _solve(b: Wiring, x: Operand, y: Operand) -> Any:
+    x, y = promoted(b, [_floats(b, each) for each in as_arrays([x, y])])
+    return b.op("Solve", x, y[:, None])[..., 0] if y.ndim == 1 else b.op("Solve", x, y)
+
+
 TABLE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("max", "amax"), partial(_reduce, "ReduceMax")),
     **dict.fromkeys(("min", "amin"), partial(_reduce, "ReduceMin")),
@@ -104,6 +109,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "einsum": _einsum,
     "linalg.matmul": lambda b, x, y: np.matmul(x, y),
     "linalg.norm": _norm,
+    "linalg.solve": _solve,
     "mean": _mean,
     "prod": partial(_total, "ReduceProd"),
     "std": lambda b, x, axis=None, *, keepdims=False: b.op("Sqrt", _variance(b, x, axis, keepdims=keepdims)),

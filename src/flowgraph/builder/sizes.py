@@ -26,6 +26,17 @@ def shape_of(x: Value) -> Any:
     return _sizes(x, known, range(len(known or ())))
 
 
+def length_of(x: Value) -> int:
+    known = settled_shape(x)
+    if known == ():
+        raise BuildError(f"{x!r} is a scalar, which has no length and no rows. Use it as it is.")
+    if known is None or not isinstance(known[0], int):
+        raise BuildError(
+            f"{x!r} has no length until the graph runs. `tensor.shape[0]` stands for it, and `b.scan` loops over it."
+        )
+    return known[0]
+
+
 def settled_shape(x: Value) -> Shape | None:
     """What may be relied on, even in a loop that is still open. The loop is built again if it turns out otherwise."""
     known = x.static_shape

@@ -95,6 +95,14 @@ def _square(b: Wiring, x: Value) -> Any:
     return b.op("Mul", x, x)
 
 
+def _logaddexp(b: Wiring, x: Operand, y: Operand) -> Any:
+    """Without `abs` and `maximum`, whose second derivatives would be wrong where the two are equal."""
+    x, y = resolved(b, np.logaddexp, [x, y])
+    is_first = x > y
+    larger, smaller = np.where(is_first, x, y), np.where(is_first, y, x)
+    return larger + np.log1p(np.exp(smaller - np.where(abs(larger) == np.inf, 0, larger)))
+
+
 def _round(b: Wiring, x: Value, decimals: int = 0) -> Any:
     """In numpy's own steps, since others would break ties in another way."""
     if not isinstance(decimals, int | np.integer) or abs(decimals) > _MOST_DECIMALS:
@@ -164,6 +172,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "fmod": _with_attributes("Mod", np.fmod, fmod=1),
     "isfinite": lambda b, x: ~(np.isnan(x) | np.isinf(x)),
     "left_shift": _with_attributes("BitShift", np.left_shift, direction="LEFT"),
+    "logaddexp": _logaddexp,
     "not_equal": lambda b, x, y: ~np.equal(x, y),
     "power": _power,
     "reciprocal": _reciprocal,

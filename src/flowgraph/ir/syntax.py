@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial, partialmethod
 from typing import TYPE_CHECKING, Any, NoReturn
+
+from attrs import frozen
 
 from flowgraph.ir.errors import BuildError, suggest
 
@@ -60,6 +62,22 @@ def _dispatch(name: str, arguments: Any, options: Any) -> Any:
     return _functions()[name](*arguments, **options)
 
 
+@frozen(eq=False)
+class At:
+    """`x.at[index]`. Each method gives a new tensor. At a repeated index all updates count, or the last `set`."""
+
+    _tensor: Syntax
+    _index: Any = ()
+
+    def __getitem__(self, index: Any) -> At:
+        return At(self._tensor, index)
+
+    def _update(self, reduction: str, value: Any) -> Value:
+        return _method("update")(self._tensor, self._index, value, reduction)
+
+    set, add, multiply, min, max = map(partial(partialmethod, _update), ("none", "add", "mul", "min", "max"))
+
+
 class Syntax:
     __slots__ = ()
     is_weak: bool
@@ -109,6 +127,10 @@ class Syntax:
         return _method("size")(self)
 
     @property
+    def at(self) -> At:
+        return At(self)
+
+    @property
     def T(self) -> Value:
         return self.transpose()
 
@@ -142,14 +164,15 @@ class Syntax:
 
     __float__ = __int__ = __index__ = item = _refuse_number
 
-    def __len__(self) -> NoReturn:
-        raise BuildError(f"{self!r} has no length until the graph runs. `tensor.shape[0]` stands for it.")
+    def __len__(self) -> int:
+        length: int = _functions()["ndarray.length"](self)
+        return length
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise BuildError(f"{self!r} cannot be changed. Make a new tensor with `np.where` or `b.op('ScatterND', ...)`.")
+        raise BuildError(f"{self!r} cannot be changed. Make a new tensor with `tensor.at[index].set(value)`.")
 
-    def __iter__(self) -> NoReturn:
-        raise BuildError(f"{self!r} has no elements until the graph runs. Index it, or loop over it with `b.scan`.")
+    def __iter__(self) -> Iterator[Value]:
+        return map(self.__getitem__, range(len(self)))
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise BuildError(f"{self!r} has no value until the graph runs. Fetch it with `Session.run`, or use `np.stack`.")

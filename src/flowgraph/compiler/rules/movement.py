@@ -150,11 +150,12 @@ def _tile(data: Tensor, repeats: Tensor) -> Tensor:
     return reshaped(compute(pairs, lambda *at: data[at[1::2]]), shape)
 
 
-def _window(start: Expr, end: Expr, step: Expr, length: Size) -> tuple[Expr, Expr, Size]:
-    """The first position, the step and the count of a slice."""
+def window(start: Expr, end: Expr, step: Expr, length: Size, may_start_before: bool = False) -> tuple[Expr, Expr, Size]:
+    """The first position, the step and the count of a slice. Going backwards, numpy's may start before the axis."""
     start, end = (where(each < 0, each + length, each) for each in (start, end))
     lowest, highest = where(step < 0, -1, 0), where(step < 0, length - 1, length)
-    first, last = trusted(clamp(start, 0, highest), -1), trusted(clamp(end, lowest, highest), -1)
+    first = trusted(clamp(start, lowest if may_start_before else 0, highest), -1)
+    last = trusted(clamp(end, lowest, highest), -1)
     step = trusted(clamp(step, -MOST_ELEMENTS, MOST_ELEMENTS), -MOST_ELEMENTS)
     stride = trusted(abs(step), 1)
     return first, step, size((maximum(where(step < 0, first - last, last - first), 0) + stride - 1) // stride)
@@ -168,7 +169,7 @@ def _slice(
     chosen = axes_of(range(len(firsts)), data.ndim) if axes is None else axes_in(axes, data.ndim)
     strides = [expr.number(1)] * len(firsts) if steps is None else integers(steps)
     check(len(firsts) == len(lasts) == len(chosen) == len(strides) and all_of(~equal(each, 0) for each in strides))
-    windows = {axis: _window(a, b, step, data.shape[axis]) for axis, a, b, step in zip(chosen, firsts, lasts, strides)}
+    windows = {axis: window(a, b, step, data.shape[axis]) for axis, a, b, step in zip(chosen, firsts, lasts, strides)}
 
     def element(*at: Expr) -> Expr:
         return data[[windows[n][0] + each * windows[n][1] if n in windows else each for n, each in enumerate(at)]]
