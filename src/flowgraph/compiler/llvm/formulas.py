@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -49,8 +50,11 @@ def _integer_power(lanes: int) -> tuple[str, Mapping[str, str]]:
 
 
 def _extreme(beats: Formula, a: Register, b: Register) -> Register:
-    """The inner choice is one instruction on x86, which passes on a NaN in `b`."""
-    return a.differs(a).where(a, beats(a, b).where(a, b))
+    """The inner choice is one instruction on x86, which passes on a NaN in `b`.
+
+    Were the outer choice of `a` too, LLVM would merge the two and lose that instruction.
+    """
+    return a.differs(a).where(math.nan, beats(a, b).where(a, b))
 
 
 def _nonzero(divisor: Register, is_signed: bool) -> Register:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, extent_of
@@ -21,8 +21,10 @@ _CHAINED = range(4, 7)
 _MOST_SKIPPED = 4
 
 
-def weight(values: Sequence[Expr]) -> int:
-    return sum(8 if each.op in FUNCTIONS else not each.is_tame for each in parts_of(values))
+def weight(values: Sequence[Expr], counters: Collection[Expr] = ()) -> int:
+    """Roughly how many instructions some values take or, given `counters`, the parts that change with those."""
+    parts = [each for each in parts_of(values) if not counters or not each.leaves.isdisjoint(counters)]
+    return sum(8 if each.op in FUNCTIONS else not each.is_tame for each in parts)
 
 
 def _stretches(counter: Expr, parts: Sequence[Expr]) -> Iterator[tuple[Size, Size]]:

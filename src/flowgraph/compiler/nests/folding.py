@@ -19,6 +19,8 @@ def combined(kind: str, total: Expr, term: Expr) -> Expr:
         return expr.apply("fma", *term.args, total)
     if kind == "dot" and term.op in expr.WORD_PRODUCTS:
         return expr.apply(term.op, *term.args[:2], total)
+    if term.op == "select" and kind in ("min", "max") and term.args[2] is expr.neutral(kind, term.dtype):
+        return expr.where(term.args[0], combined(kind, total, term.args[1]), total)
     if total.dtype == BOOL:
         return total & term if kind in ("min", "mul") else total | term
     return expr.apply("add" if kind == "dot" else kind, total, term)

@@ -110,9 +110,13 @@ def _goes_along(builder: Builder, reductions: Sequence[Expr], column: Expr) -> b
     return cost(innermost.args[-1]) * 1.01 < cost(column)
 
 
+def _are_light(reductions: Sequence[Expr]) -> bool:
+    return weight(reductions, [counter for each in reductions for counter in each.args[1:]]) < LIGHT
+
+
 def _by_columns(builder: Builder, column: Expr, parts: list[Expr]) -> None:
     """Each vector waits for its own total, so several go side by side, and all of a short row if they fit."""
-    width, light = builder.width(parts, column), weight(outermost_reductions(parts)) < LIGHT
+    width, light = builder.width(parts, column), _are_light(outermost_reductions(parts))
     needed = -(-(column.high + 1) // width)
     width *= needed if light and needed <= builder.target.vector_registers // 4 else 4 if light else 1
     for lanes in builder.vectors(extent_of(column), width):
@@ -123,7 +127,7 @@ def _by_rows(builder: Builder, row: Expr, parts: list[Expr]) -> None:
     """Several results are summed side by side, and what follows works on a vector of them."""
     reductions, count = outermost_reductions(parts), expr.wrap(extent_of(row))
     is_ragged = any(each.op == "index" and each is not row and row in each.leaves for each in parts_of(reductions))
-    most = 1 if is_ragged else 8 if weight(reductions) < LIGHT else 4
+    most = 1 if is_ragged else 8 if _are_light(reductions) else 4
 
     def rows(start: Size, size: int) -> None:
         copies = [substitution({row: start + at})(each) for each in reductions for at in range(size)]

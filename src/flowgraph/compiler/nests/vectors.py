@@ -155,7 +155,7 @@ class Builder:
     def _along(self, group: Sequence[Expr]) -> list[Expr]:
         kind, (*outer, counter), bodies = group[0].data, group[0].args[1:], [each.args[0] for each in group]
         count, width = counter.args[0], self.width(bodies, counter)
-        is_light = sum(not each.is_tame for each in parts_of(bodies[:1])) < 12
+        is_light = sum(not each.is_tame and counter in each.leaves for each in parts_of(bodies[:1])) < 12
         width *= max(_IN_FLIGHT // len(group), 1) if is_light else 1
         width = min(width, 1 << (max(count.high, 1) - 1).bit_length())
         totals = self._totals(group, [width] * len(group))

@@ -136,16 +136,27 @@ def _unbroadcast(x: Tensor, shape: Tensor) -> Tensor:
     return reshaped(summed, sizes)
 
 
+def _just_under(peak: Expr) -> Expr:
+    """The float such that only the peak fails `<=`, or only NaN if that is the peak. Under -inf lies NaN."""
+    bits = peak.view(f"i{peak.dtype.itemsize}")
+    under = where(peak > 0, bits - 1, (bits | expr.range_of(bits.dtype)[0]) + 1).view(peak.dtype)
+    return where(is_nan(peak), math.inf, under)
+
+
 def position_of_extreme(kind: str, x: Tensor, axis: int, is_last: bool = False) -> Tensor:
     """The first NaN wins, as in numpy. The axis is kept."""
-    length, peak = x.shape[axis], extreme(kind, x, [axis])
+    peak, choice = extreme(kind, x, [axis]), "max" if is_last else "min"
+
+    def is_peak(value: Expr, peak: Expr) -> Expr:
+        if value.dtype.kind != "f":
+            return equal(value, peak)
+        return ~(value <= _just_under(peak)) if kind == "max" else ~(-_just_under(-peak) <= value)
 
     def element(*at: Expr) -> Expr:
         def candidate(along: Expr) -> Expr:
-            value = x[replaced(at, axis, along)]
-            return where(equal(value, peak[at]) | is_nan(value), along, -1 if is_last else length)
+            return where(is_peak(x[replaced(at, axis, along)], peak[at]), along, expr.neutral(choice, along.dtype))
 
-        return reduce("max" if is_last else "min", [length], candidate)
+        return reduce(choice, [x.shape[axis]], candidate)
 
     return compute(peak.shape, element)
 
