@@ -13,11 +13,11 @@ def one_op(name, arrays, **attributes):
     return b.graph, list(outputs) if isinstance(outputs, list | tuple) else [outputs]
 
 
-def matches(name, *runs, tolerance=0, strict=True, fails=False, **attributes):
+def matches(name, *runs, tolerance=0, strict=True, fails=False, threads=None, **attributes):
     """Each run is an array, or a list of them. All are made in one session, so that sizes which change become open."""
     runs = [each if isinstance(each, list) else [each] for each in runs]
     graph, outputs = one_op(name, runs[0], **attributes)
-    scheduler, native = fg.Session(graph, "scheduler"), fg.Session(graph, "native", strict=strict)
+    scheduler, native = fg.Session(graph, "scheduler"), fg.Session(graph, "native", strict=strict, threads=threads)
     for feeds in runs:
         wanted = outcome(scheduler, outputs, feeds)
         assert isinstance(wanted, Exception) == fails, wanted

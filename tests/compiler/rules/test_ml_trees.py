@@ -121,6 +121,26 @@ def test_sets_of_every_size():
     matches("TreeEnsemble", x, x[-3:], **attributes)
 
 
+@pytest.mark.parametrize("roots", [[0], [0, 2]])
+def test_chains_of_equality_tests(roots):
+    """One chain is broken by another feature, another leaf and another way for NaN, and perhaps entered midway."""
+    attributes = {
+        "tree_roots": roots, "nodes_featureids": [0, 0, 0, 0, 1, 1, 1, 1, 1], "nodes_modes": np.full(9, 4, np.uint8),
+        "nodes_splits": np.float32([2, -1, 0.1, 2, 0, 1, 2, -1, np.inf]), "nodes_trueleafs": [1] * 9,
+        "nodes_truenodeids": [0] * 6 + [1] * 3, "nodes_falsenodeids": [*range(1, 9), 2], "leaf_targetids": [0] * 3,
+        "nodes_missing_value_tracks_true": [0] * 7 + [1] * 2, "nodes_falseleafs": [0] * 8 + [1],
+        "leaf_weights": np.float32([1, 10, 100]), "n_targets": 1,
+    }  # fmt: skip
+    matches("TreeEnsemble", *batches(Random(2), [np.float32]), **attributes)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_scores_do_not_depend_on_the_threads(threads):
+    attributes = grow(Random(5), "target", 2, symmetric=False, deepest=12)
+    x = np.random.default_rng(0).choice(np.float32(VALUES), (5000, WIDTH))
+    matches("TreeEnsembleRegressor", x, x[:1037], x[:100], x[:33], n_targets=2, threads=threads, **attributes)
+
+
 @pytest.mark.parametrize("roots", [[0, 1, 2], [2, 0, 0]])
 def test_trees_that_share_branches(roots):
     matches("TreeEnsemble", *batches(Random(1), [np.float32]), **with_sets(np.float32, tree_roots=roots))
