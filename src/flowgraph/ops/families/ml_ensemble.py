@@ -215,7 +215,7 @@ def _by_id(attributes: Mapping[str, Any], votes: str) -> _Nodes:
         raise ValueError("it has no nodes")
     tree_rank, id_rank = _ranking(trees), _ranking(ids)
 
-    def key(tree: Array, id_: Array) -> Array:
+    def key(tree: Array, id_: Array) -> Any:
         return tree_rank(tree) * len(ids) + id_rank(id_)
 
     keys, order = np.unique(key(trees, ids), return_index=True)
