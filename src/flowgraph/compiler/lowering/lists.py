@@ -92,13 +92,13 @@ def resized(items: Listed, length: Size) -> Listed:
     if expr.plain(length) == items.length:
         return items
     is_full = items.is_full and holds(expr.wrap(length) <= items.length)
+    has_gaps, length = items.has_gaps or not holds(expr.wrap(length) >= items.length), size(length)
     if items.shape is None:
         return blank(items.dtype, length, items.declared, items.is_sequence)
     with nest() as n:
         table = n.update(items.table, [length, items.table.shape[1]])
         for row in n.range(length - items.length):
             n.fill([table.shape[1]], lambda column, row=row: (table[items.length + row, column], UNSET))
-    has_gaps = items.has_gaps or not holds(expr.wrap(length) >= items.length)
     return evolve(items, is_full=is_full, parts=(table, *items.parts[1:]), has_gaps=has_gaps)
 
 
@@ -117,7 +117,7 @@ def compacted(items: Listed, before: Size) -> Listed:
     with nest() as n:
         table, kept, end = n.update(items.table), n.output(items.dtype, [size(where(is_due, live, 0))]), n.local(0)
         items = evolve(items, parts=(table, *items.parts[1:]))
-        for row in n.range(where(is_due, items.length, 0)):
+        for row in n.range(size(where(is_due, items.length, 0))):
             start, count = n.local(start_of(items, row)), n.local(room(row))
             n.fill([count], lambda at, start=start: (kept[end + at], items.store[start + at]))
             n.set(table[row, 0], where(start >= 0, end, UNSET))

@@ -180,7 +180,7 @@ def _gather(items: Listed, indices: Tensor, element_shape: Tensor | None = None)
 def _holding(items: Listed, at: Expr) -> Listed:
     """Long enough to have a position that is not negative."""
     check(at < MOST_ELEMENTS, "there is not enough memory")
-    return lists.resized(items, size(maximum(items.length, trusted(at, -1) + 1)))
+    return lists.resized(items, maximum(items.length, trusted(at, -1) + 1))
 
 
 def _check_unset(items: Listed, at: Expr) -> None:
@@ -220,7 +220,7 @@ def _scatter(items: Listed, indices: Tensor, tensor: Tensor, *, grow: int, once:
         items.shape is None or (items.store.shape == (0,) and items.length == count and not once)
     ):
         check(bool(grow) | (expr.wrap(count) <= items.length), _OUTSIDE, items.length, items.length)
-        return lists.resized(lists.from_rows(tensor), size(maximum(items.length, count)))
+        return lists.resized(lists.from_rows(tensor), maximum(items.length, count))
     has_gaps = items.has_gaps or (items.shape is not None and not once)
     least, most = _bounds(indices)
     check(least >= 0, _OUTSIDE, least, items.length)
@@ -359,6 +359,6 @@ def _stack_pop(handle: StackHandle, *, dtype: int) -> Tensor:
     items = _stack_of(handle)
     check(expr.wrap(items.length) > 0, "the stack is empty")
     check(items.dtype == from_code(dtype), f"the stack holds {items.dtype}, not {from_code(dtype)}")
-    top = element_at(items, last := size(items.length - 1))
+    top = element_at(items, last := items.length - 1)
     current.get().state[handle.name] = lists.resized(items, last)
     return top

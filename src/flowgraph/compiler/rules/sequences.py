@@ -69,7 +69,7 @@ def _insert(items: Listed, item: Tensor, position: Tensor | None = None) -> List
 def _erase(items: Listed, position: Tensor | None = None) -> Listed:
     at = _position(items, position, items.length - 1)
     if position is None:
-        return lists.resized(items, size(at))
+        return lists.resized(items, items.length - 1)
     return evolve(_reordered(items, items.length - 1, lambda row: where(row < at, row, row + 1)), has_gaps=True)
 
 
