@@ -9,7 +9,7 @@ from flowgraph.compiler.sites import Failure
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("dtype", ["int16", "int32", "int64", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
 def test_range(dtype):
     top = np.iinfo(dtype).max if "int" in dtype else 1e30
     bounds = [

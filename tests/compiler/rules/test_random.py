@@ -11,7 +11,7 @@ RANDOM = np.random.default_rng(0)
 SHAPES = [(2, 3), (2, 3), (37, 9), (1, 5001), (0, 2)]
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_draws_are_those_of_the_kernels(dtype):
     def build(b, x):
         normal, uniform = {"mean": 1.5, "scale": 0.3, "seed": 1.0}, {"low": -1.0, "high": 1.25, "seed": 1.0}

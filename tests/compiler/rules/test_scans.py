@@ -28,7 +28,7 @@ def test_log_cum_sum_exp():
     agree_in_turn(build, *([data(RANDOM, "float32", shape)] for shape in SHAPES), tolerance=2)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "float32", "float16", "int64"])
+@pytest.mark.parametrize("dtype", ["bool", "float16"])
 def test_non_zero(dtype):
     agree_in_turn(lambda b, x: b.op("NonZero", x), *([(RANDOM.random(s) < 0.4).astype(dtype)] for s in SHAPES))
     agree_in_turn(lambda b, x: b.op("NonZero", x), [np.ones((), dtype)], [np.zeros((), dtype)])

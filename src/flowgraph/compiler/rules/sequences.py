@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import reduce as fold
 
 from attrs import evolve
@@ -14,7 +13,7 @@ from flowgraph.compiler.lowering import lists
 from flowgraph.compiler.lowering.loops import nest
 from flowgraph.compiler.lowering.shapes import permuted, reshaped
 from flowgraph.compiler.lowering.values import Listed, Maybe, Value
-from flowgraph.compiler.lowering.writing import check, check_all, compute, integer, reduce, scalar, size, vector
+from flowgraph.compiler.lowering.writing import check, check_all, compute, fixed, integer, reduce, scalar, size, vector
 from flowgraph.compiler.rules.lists import NO_SHAPE, element_at, shape_at, stacked
 from flowgraph.compiler.rules.movement import replaced
 from flowgraph.compiler.rules.scans import scan
@@ -52,8 +51,16 @@ def _at(items: Listed, position: Tensor) -> Tensor:
     return element_at(items, _position(items, position, items.length - 1))
 
 
-def _reordered(items: Listed, length: Size, source: Callable[[Expr], Size]) -> Listed:
-    table = compute([size(length), items.table.shape[1]], lambda row, column: items.table[source(row), column])
+def _moved(items: Listed, source: Size, target: Size, step: int) -> Listed:
+    """With one element in another position, which lies in the direction of `step`. Those between make way."""
+    with nest() as n:
+        table = n.update(items.table)
+        for done in n.range(size((target - source) * step)):
+            for column in range(fixed(table.shape[1])):
+                here, there = (table[source + (done + k) * step, column] for k in (0, 1))
+                held = n.local(here)
+                n.set(here, there)
+                n.set(there, held)
     return evolve(items, parts=(table, *items.parts[1:]))
 
 
@@ -61,16 +68,14 @@ def _reordered(items: Listed, length: Size, source: Callable[[Expr], Size]) -> L
 def _insert(items: Listed, item: Tensor, position: Tensor | None = None) -> Listed:
     if position is None:
         return lists.written(items, None, item)
-    at, longer = _position(items, position, items.length), lists.written(items, None, item)
-    return _reordered(longer, longer.length, lambda row: where(row < at, row, where(row > at, row - 1, items.length)))
+    at = _position(items, position, items.length)
+    return _moved(lists.written(items, None, item), items.length, at, -1)
 
 
 @rule("SequenceErase", keeps_dtypes=True)
 def _erase(items: Listed, position: Tensor | None = None) -> Listed:
-    at = _position(items, position, items.length - 1)
-    if position is None:
-        return lists.resized(items, items.length - 1)
-    return evolve(_reordered(items, items.length - 1, lambda row: where(row < at, row, row + 1)), has_gaps=True)
+    at = _position(items, position, last := items.length - 1)
+    return lists.resized(items if position is None else _moved(items, at, last, 1), last)
 
 
 def _joined(items: Listed, axis: int, hint: Tensor | None = None) -> list[Tensor]:
