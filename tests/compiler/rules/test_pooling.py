@@ -10,7 +10,8 @@ WINDOWS = [
     ((1, 19, 9, 35), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 2], "ceil_mode": 1}),
     ((2, 70, 4, 5), {"kernel_shape": [2, 3], "dilations": [2, 1], "pads": [3, 0, 1, 2]}),
     ((1, 3, 4, 5, 6), {"kernel_shape": [2, 3, 2], "strides": [1, 2, 2], "auto_pad": "SAME_LOWER"}),
-    ((1, 3, 12, 12), {"kernel_shape": [9, 10]}),
+    ((1, 3, 12, 12), {"kernel_shape": [9, 10], "strides": [6, 6]}),
+    ((1, 26, 7, 14), {"kernel_shape": [5, 13], "pads": [2, 6, 0, 5], "strides": [1, 2], "ceil_mode": 1}),
 ]
 
 

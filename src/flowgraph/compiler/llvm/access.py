@@ -65,6 +65,15 @@ def load_row(pointer: Pointer, mask: Register) -> Register:
     return _masked(pointer.function, "load", zeros, f"ptr align 1 {pointer.text}, {mask}, {zeros}", "ptr", mask)
 
 
+def load_spaced(pointer: Pointer, step: int, mask: Register) -> Register:
+    """Every so many elements of a row. Those in between are masked off."""
+    if step == 1:
+        return load_row(pointer, mask)
+    off = pointer.function.number(0, mask.element), 0
+    row = load_row(pointer, blend([off if at % step else (mask, at // step) for at in range(step * mask.lanes)]))
+    return blend([(row, at) for at in range(0, row.lanes, step)])
+
+
 def load_row_or_one(pointer: Pointer, is_row: Register, mask: Register) -> Register:
     """For an axis that may turn out to be stretched from one element."""
     first = _or_zeros(pointer, mask.lane(0)).load()

@@ -51,8 +51,8 @@ def _address(offset: Expr) -> _Address:
     return _Address(expr.polynomial(common), known, expr.polynomial(rest) if rest else None)
 
 
-def _is_row(offsets: Array) -> bool:
-    return bool((np.diff(offsets) == 1).all())
+def _is_row(offsets: Array, step: int = 1) -> bool:
+    return bool((np.diff(offsets) == step).all())
 
 
 def offset_of(load: Expr) -> Expr:
@@ -199,8 +199,8 @@ class CodeWriter:
         if rest is None and (mask.op == "const" or mask.lanes == 1):
             active = np.broadcast_to(mask.data if mask.op == "const" else True, lanes)
             found = access.load_at(start, known, active, None if mask.op == "const" else self.value(mask))
-        elif rest is None and _is_row(known):
-            found = access.load_row(start + int(known[0]), self.value(mask, lanes))
+        elif rest is None and (step := next((n for n in (1, 2, 3, 4) if _is_row(known, n)), 0)):
+            found = access.load_spaced(start + int(known[0]), step, self.value(mask, lanes))
         elif (
             rest is not None
             and (known == known[0]).all()

@@ -18,7 +18,7 @@ LIGHT = 12
 # Fewer functions overlap from trip to trip by themselves, and more would take too much code.
 _CHAINED = range(4, 7)
 # Up to this stride, loading the elements in between too is as fast as transposing.
-_MOST_SKIPPED = 4
+MOST_SKIPPED = 4
 
 
 def weight(values: Sequence[Expr], counters: Collection[Expr] = ()) -> int:
@@ -74,9 +74,9 @@ def _in_flight(builder: Builder, parts: Sequence[Expr], length: Size, width: int
 
 def _crosses(load: Expr, row: Expr, column: Expr) -> bool:
     """Whether a load goes through memory along the rows' axis, as that of a transposed tensor does."""
-    if load.op != "flat" or not expr.holds(load.args[0]) or stride(load.args[1], row) != 1:
+    if load.op != "flat" or stride(load.args[1], row) != 1:
         return False
-    return (step := stride(load.args[1], column)) is not None and expr.wrap(step).high > _MOST_SKIPPED
+    return (step := stride(load.args[1], column)) is not None and expr.wrap(step).high > MOST_SKIPPED
 
 
 def _transposed(vectors: Sequence[Expr]) -> list[Expr]:

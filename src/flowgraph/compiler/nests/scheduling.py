@@ -12,9 +12,9 @@ from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, extent_of
 from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While
 from flowgraph.compiler.nests import products, stencils
-from flowgraph.compiler.nests.elementwise import LIGHT, elementwise, weight
+from flowgraph.compiler.nests.elementwise import LIGHT, MOST_SKIPPED, elementwise, weight
 from flowgraph.compiler.nests.folding import combined, is_ordered
-from flowgraph.compiler.nests.vectors import Builder, lanes_from
+from flowgraph.compiler.nests.vectors import Builder, lanes_from, power_of_two
 from flowgraph.compiler.rewriting import LOADS, Rewriter, outermost_reductions, parts_of, substitution
 from flowgraph.compiler.strides import are_one_axis, stride
 
@@ -87,10 +87,12 @@ def _stores(builder: Builder, counters: list[Expr], parts: list[Expr]) -> None:
                 )
 
 
-def _scattered_loads(bodies: Sequence[Expr], counter: Expr) -> int:
+def _scattered_loads(bodies: Sequence[Expr], counter: Expr) -> float:
+    """One with a short stride counts for little, since it comes in whole vectors that are then shuffled."""
     loads = [each for each in parts_of(bodies) if each.op in LOADS and each.args[1:]]
     strides = [stride(each.args[1], counter) for each in loads]
-    return sum(each is None or expr.wrap(each).high > 1 or expr.wrap(each).low < -1 for each in strides)
+    far = [each for each in strides if each is None or expr.wrap(each).high > 1 or expr.wrap(each).low < -1]
+    return sum(each / 16 if isinstance(each, int) and 1 < each <= MOST_SKIPPED else 1 for each in far)
 
 
 def _goes_along(builder: Builder, reductions: Sequence[Expr], column: Expr) -> bool:
@@ -119,7 +121,7 @@ def _by_columns(builder: Builder, column: Expr, parts: list[Expr]) -> None:
     width, light = builder.width(parts, column), _are_light(outermost_reductions(parts))
     needed = -(-(column.high + 1) // width)
     width *= needed if light and needed <= builder.target.vector_registers // 4 else 4 if light else 1
-    for lanes in builder.vectors(extent_of(column), width):
+    for lanes in builder.vectors(extent_of(column), width, tail=power_of_two):
         builder.put(builder.resolved(lanes.of(column, parts)))
 
 

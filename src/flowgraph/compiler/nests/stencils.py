@@ -1,6 +1,6 @@
 """Reductions over short windows that slide along the last axis but one, as those of a pool or a depthwise filter do.
 
-Several neighbours are computed side by side with the taps of a row written out, so that they share their loads.
+Neighbours are computed side by side. They share their weights and, if a row of taps is written out, their loads.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from functools import partial, reduce
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, extent_of
 from flowgraph.compiler.nests.folding import combined
-from flowgraph.compiler.nests.vectors import Builder
+from flowgraph.compiler.nests.vectors import Builder, power_of_two
 from flowgraph.compiler.rewriting import Rewriter, loads_in, parts_of, substitution
 from flowgraph.compiler.strides import stride
 
@@ -35,18 +35,21 @@ def tiled(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr]) -> 
     [total], (*outer, row, column) = reductions, counters
     kind, (body, *others, tap) = total.data, total.args
     taps, length, width = extent_of(tap), row.args[0], builder.width(parts, column)
-    if not isinstance(taps, int) or taps > _MOST_TAPS or any(not each.leaves.isdisjoint(counters) for each in others):
+    if not isinstance(taps, int) or any(not each.leaves.isdisjoint(counters) for each in others):
         return False
     if kind == "mul" or column.high + 1 < width // 2 or not any(_slides(e, tap, row, column) for e in loads_in([body])):
         return False
-    terms = [substitution({tap: at})(body) for at in range(taps)]
-    start = [] if others else [expr.neutral(kind, total.dtype)]
-    unrolled = Rewriter({total: expr.reduction(kind, others, reduce(partial(combined, kind), [*start, *terms]))})
-    parts = list(map(unrolled, parts))
+    if taps <= _MOST_TAPS:
+        # A sum starts from +0, which -0 does not survive.
+        start = [] if others or kind in ("min", "max") else [expr.zero(total.dtype)]
+        terms = [*start, *(substitution({tap: at})(body) for at in range(taps))]
+        parts = list(
+            map(Rewriter({total: expr.reduction(kind, others, reduce(partial(combined, kind), terms))}), parts)
+        )
 
     def neighbours(first: Size, count: int) -> None:
         copies = [each for at in range(count) for each in map(substitution({row: first + at}), parts)]
-        for lanes in builder.vectors(extent_of(column), width):
+        for lanes in builder.vectors(extent_of(column), width, tail=power_of_two):
             builder.put(builder.resolved(lanes.of(column, copies)))
 
     most = min(_NEIGHBOURS, key=lambda each: (length.low % each, -each)) if length.op == "const" else _NEIGHBOURS[0]

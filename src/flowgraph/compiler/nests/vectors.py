@@ -42,6 +42,11 @@ def lanes_from(start: Size, width: int, count: Size | None = None) -> Lanes:
     return Lanes(start + number(ramp), number(ramp, INT32) < expr.minimum(count, width).astype(INT32))
 
 
+def power_of_two(count: int) -> int:
+    """The lanes for so many totals. LLVM takes any other vector apart into scalars to carry it round a loop."""
+    return 1 << (count - 1).bit_length()
+
+
 class Builder:
     """The body of a kernel, as it is written."""
 
@@ -91,15 +96,15 @@ class Builder:
             with self.inside(branch.body):
                 yield
 
-    def vectors(self, count: Size, width: int, start: Size = 0, *, is_exact: bool = True) -> Iterator[Lanes]:
-        """Whole vectors, and then what is left: under a mask or, if that `is_exact` and known, as a shorter one."""
+    def vectors(self, count: Size, width: int, start: Size = 0, *, tail: Callable[[int], int] = int) -> Iterator[Lanes]:
+        """Whole vectors, and then what is left, under a mask. If its length is known, `tail` gives its lanes."""
         count = expr.wrap(count)
         for block in self.loop(count // width):
             yield lanes_from(start + block * width, width)
         rest = expr.plain(count % width)
         for _ in self.when(expr.wrap(rest) > 0):
             first = start + count // width * width
-            yield lanes_from(first, rest) if is_exact and isinstance(rest, int) else lanes_from(first, width, rest)
+            yield lanes_from(first, min(tail(rest), width) if isinstance(rest, int) else width, rest)
 
     def width(self, values: Sequence[Expr], counter: Expr) -> int:
         """How many elements of the widest dtype that moves with a counter fill a vector."""
@@ -160,7 +165,7 @@ class Builder:
         width = min(width, 1 << (max(count.high, 1) - 1).bit_length())
         totals = self._totals(group, [width] * len(group))
         with self.over(outer):
-            for lanes in self.vectors(count, width, is_exact=False):
+            for lanes in self.vectors(count, width, tail=lambda _: width):
                 for total, term in zip(totals, lanes.of(counter, bodies)):
                     self.body.append(Assign(total, expr.where(lanes.mask, combined(kind, total, term), total)))
         results = [expr.local(each.dtype) for each in group]

@@ -86,7 +86,8 @@ def convolve(
 def _depthwise(x: Tensor, w: Tensor, window: Window, multiply: Multiply, fill: Expr) -> Tensor:
     """Each channel has one filter of its own."""
     is_last = has_channels_last(x) or not fills_vectors(window.stops[-1], x.shape[1])
-    read = window.masked(x, fill) if is_last else window.padded(x, fill, None)
+    order = channels_last(x.ndim) if is_last else None
+    read = window.reader(x, fill, order)
     filters = rearranged(w, [*range(1, w.ndim), 0])
 
     def element(image: Expr, channel: Expr, *stop: Expr) -> Expr:
@@ -94,7 +95,7 @@ def _depthwise(x: Tensor, w: Tensor, window: Window, multiply: Multiply, fill: E
             window.taps, lambda *tap: multiply(read(image, channel, stop, tap), filters[[0, *tap, channel]])
         )
 
-    return compute_as(channels_last(x.ndim) if is_last else None, [*x.shape[:2], *window.stops], element)
+    return compute_as(order, [*x.shape[:2], *window.stops], element)
 
 
 def per_channel(values: Tensor, rank: int) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -27,24 +27,29 @@ def _window(x: Tensor, attributes: dict[str, Any]) -> Window:
     return Window(x.shape[2:], attributes["kernel_shape"], attributes)
 
 
-def _pool(x: Tensor, window: Window, fill: Expr, combine: Callable[..., Expr]) -> Tensor:
-    read, shape = window.reader(x, fill), checked_shape([*x.shape[:2], *window.stops])
-    return compute_as(
-        order_of(x),
-        shape,
-        lambda image, channel, *stop: combine(window.taps, lambda *tap: read(image, channel, stop, tap)),
-    )
+def _pass(x: Tensor, window: Window, kind: str) -> Tensor:
+    read = window.reader(x, expr.neutral(kind, x.dtype), order_of(x))
+    combine = total if kind == "add" and math.prod(window.taps) > _FEW_TAPS else partial(reduce, kind)
+
+    def element(image: Expr, channel: Expr, *stop: Expr) -> Expr:
+        return combine(window.taps, lambda *tap: read(image, channel, stop, tap)).astype(x.dtype)
+
+    return compute_as(order_of(x), checked_shape([*x.shape[:2], *window.stops]), element)
 
 
-def _sums(x: Tensor, window: Window) -> Tensor:
-    combine = partial(reduce, "add") if math.prod(window.taps) <= _FEW_TAPS else total
-    return _pool(x, window, expr.zero(x.dtype), lambda taps, term: combine(taps, term).astype(x.dtype))
+def _pool(x: Tensor, window: Window, kind: str) -> Tensor:
+    """Sums and maxima are separable. Where windows overlap much, one axis after another takes fewer reads."""
+    reads = [slide.taps / slide.stride for slide in window.slides]
+    is_split = math.prod(reads) >= 2 * sum(reads)
+    for part in map(window.along, range(len(reads))) if is_split else [window]:
+        x = _pass(x, part, kind)
+    return x
 
 
 @rule("MaxPool")
 def _max_pool(x: Tensor, *, storage_order: int, outputs: int, **attributes: Any) -> list[Tensor]:
     window, lowest = _window(x, attributes), expr.neutral("max", x.dtype)
-    y = _pool(x, window, lowest, partial(reduce, "max"))
+    y = _pool(x, window, "max")
     if outputs == 1:
         return [y]
     read, count = window.masked(x, lowest), math.prod(window.taps)
@@ -66,7 +71,7 @@ def _max_pool(x: Tensor, *, storage_order: int, outputs: int, **attributes: Any)
 @rule("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: int, **attributes: Any) -> Tensor:
     window = _window(x, attributes)
-    sums = _sums(x, window)
+    sums = _pool(x, window, "add")
 
     def counted(axis: int, stop: Expr) -> Size:
         slide = window.slides[axis]
@@ -90,7 +95,7 @@ def _raised(x: Expr, p: float) -> Expr:
 @rule("LpPool")
 def _lp_pool(x: Tensor, *, p: int, **attributes: Any) -> Tensor:
     check(p != 0)
-    sums = _sums(elementwise(lambda each: _raised(abs(each), p), x), _window(x, attributes))
+    sums = _pool(elementwise(lambda each: _raised(abs(each), p), x), _window(x, attributes), "add")
     return elementwise(lambda each: _raised(each, 1 / p), sums)
 
 

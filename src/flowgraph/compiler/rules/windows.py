@@ -6,6 +6,7 @@ other rules keep what they are given, so that a network changes its layout only 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,9 @@ Reader = Callable[[Size, Size, Sequence[Size], Sequence[Size]], Expr]
 _LONGEST_STEP = 1 << 31
 # So many elements use a vector well enough.
 _ENOUGH_LANES = 8
+# With more taps in a row, testing each for the padding costs more than a copy.
+_MOST_TESTED_TAPS = 11
+_STILL: Any = Slide(taps=1, stride=1, dilation=1, before=0, after=0)
 _SYMBOLS = sliding.Arithmetic(lambda a, b: plain(expr.maximum(a, b)), lambda condition, *_: check(condition))
 
 
@@ -117,14 +121,23 @@ class Window:
         def element(image: Expr, channel: Expr, *at: Expr) -> Expr:
             return self._element(x, image, channel, [each - slide.before for each, slide in zip(at, self.slides)], fill)
 
-        copy = compute_as(order, shape, element)
-        return lambda image, channel, stop, tap: copy[
+        whole = compute_as(order, shape, element)
+        return lambda image, channel, stop, tap: whole[
             [image, channel, *(each + slide.before for each, slide in zip(self.place(stop, tap), self.slides))]
         ]
 
-    def reader(self, x: Tensor, fill: Expr) -> Reader:
-        """For a result that lies in memory as `x` does."""
-        return self.masked(x, fill) if has_channels_last(x) else self.padded(x, fill, order_of(x))
+    def reader(self, x: Tensor, fill: Expr, order: Order) -> Reader:
+        """The faster of the two for a result that is computed channel by channel, and stored in some order."""
+        is_masked = order == channels_last(x.ndim) and self.taps[-1] <= _MOST_TESTED_TAPS
+        return self.masked(x, fill) if is_masked else self.padded(x, fill, order)
+
+    def along(self, axis: int) -> Window:
+        """Its part on one axis, over an image that has been through the earlier parts."""
+        part, sizes = copy.copy(self), [*self.stops[:axis], *self.sizes[axis:]]
+        part.sizes, part.stops = sizes, [*self.stops[: axis + 1], *self.sizes[axis + 1 :]]
+        part.slides = [self.slides[n] if n == axis else _STILL._replace(stops=size) for n, size in enumerate(sizes)]
+        part.taps, part.padded_axes = [each.taps for each in part.slides], [axis] * (axis in self.padded_axes)
+        return part
 
 
 def overlap_add(
