@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from flowgraph.ir.dtypes import INT32
 
 # The sum of two products of an unsigned byte and a number up to this fits in an int16.
 _SMALL = 64
+
+_words: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
 
 
 class Factor(NamedTuple):
@@ -57,7 +60,7 @@ class Factor(NamedTuple):
         """The codes less `shift`, with `count` of them in a word. Zeros fill the last one."""
         codes, axis, bits = self.codes, self.axis, 32 // count
         if codes.constant is not None and shift.constant is not None:
-            return constant(_constant_words(codes.constant, shift.constant, axis, count), codes.name)
+            return constant(_shared_words(codes.constant, shift.constant, axis, count), codes.name)
 
         def part(*at: Size) -> Expr:
             exists, dtype = expr.wrap(at[axis]) < codes.shape[axis], np.dtype(f"u{bits // 8}")
@@ -79,13 +82,23 @@ class Factor(NamedTuple):
         return permuted(words, inverse(order))
 
 
+def _shared_words(codes: Array, shift: Array, axis: int, count: int) -> Array:
+    """The versions of a program get one array, and so one packed copy of it."""
+    key = id(codes), shift.shape, shift.astype(INT32).tobytes(), axis, count
+    if (words := _words.get(key)) is None:
+        words = _words[key] = _constant_words(codes, shift, axis, count)
+        weakref.finalize(codes, _words.pop, key, None)
+    return words
+
+
 def _constant_words(codes: Array, shift: Array, axis: int, count: int) -> Array:
     part = np.dtype(f"i{4 // count}")
     shifted = np.moveaxis(codes.astype(part) - shift.astype(part), axis, 0)
     words = np.zeros((*codes.shape[:axis], -(-len(shifted) // count), *codes.shape[axis + 1 :], count), part)
     for at in range(count):
         np.moveaxis(words[..., at], axis, 0)[: len(shifted[at::count])] = shifted[at::count]
-    return words.view(INT32)[..., 0]
+    # Views keep only an array alive that owns its memory.
+    return words.view(INT32)[..., 0].copy()
 
 
 class WordProduct(NamedTuple):
