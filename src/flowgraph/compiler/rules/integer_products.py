@@ -18,7 +18,7 @@ from flowgraph.compiler.rules.quantization import quantized
 from flowgraph.compiler.rules.reductions import sum_of
 from flowgraph.compiler.rules.table import rule, shortcut
 from flowgraph.compiler.rules.windows import order_of, rearranged
-from flowgraph.compiler.rules.words import Factor, corrected, in_words
+from flowgraph.compiler.rules.words import ByteFactor, corrected, in_words
 from flowgraph.ir.dtypes import INT32
 
 # The sum of so many products of differences of bytes fits in an int32.
@@ -37,9 +37,12 @@ def _by_row(parameter: Tensor, a: Tensor) -> Tensor:
     return reshaped(parameter, [parameter.size, 1]) if parameter.ndim == 1 else parameter
 
 
-def _factors(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> tuple[Factor, Factor]:
+def _factors(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> tuple[ByteFactor, ByteFactor]:
     check(a.ndim > 0 and b.ndim > 0)
-    left, right = Factor(a, _by_row(_or_zero(a_zero), a), a.ndim - 1), Factor(b, _or_zero(b_zero), max(b.ndim - 2, 0))
+    left, right = (
+        ByteFactor(a, _by_row(_or_zero(a_zero), a), a.ndim - 1),
+        ByteFactor(b, _or_zero(b_zero), max(b.ndim - 2, 0)),
+    )
     for each in (left, right):
         check_broadcasts(each.zero.shape, each.codes.shape)
     check(equal(a.shape[-1], b.shape[right.axis]))
@@ -82,7 +85,10 @@ def conv_integer(
     group, w_zero = attributes["group"], _or_zero(w_zero)
     count = filters_of_a_group(w, x.shape[1], group)
     check(equal(w_zero.size, 1) | equal(w_zero.size, w.shape[0]))
-    image, filters = Factor(x, scalar(single(_or_zero(x_zero))), 1), Factor(w, per_channel(w_zero, w.ndim + 1), 1)
+    image, filters = (
+        ByteFactor(x, scalar(single(_or_zero(x_zero))), 1),
+        ByteFactor(w, per_channel(w_zero, w.ndim + 1), 1),
+    )
     # A word must not reach into the next group.
     if group > 1 and plain(w.shape[1] % 4) != 0:
         return convolve(image.centred(), filters.centred(), attributes)
@@ -114,7 +120,7 @@ def _qlinear_conv(
     return elementwise(lambda a, b: quantized(a.astype(FLOAT32) * b, shift, zero.dtype), sums, factor)
 
 
-class _Source(NamedTuple):
+class _Quantized(NamedTuple):
     """The bytes that some floats were made from."""
 
     codes: Tensor
@@ -122,7 +128,7 @@ class _Source(NamedTuple):
     zero: Tensor | None
 
 
-def _source(x: Tensor, axis: int | None = None) -> _Source | None:
+def _source(x: Tensor, axis: int | None = None) -> _Quantized | None:
     """If it has one scale and zero point in all, or one for each slice along `axis`."""
     if x.dequantizes is None:
         return None
@@ -130,8 +136,8 @@ def _source(x: Tensor, axis: int | None = None) -> _Source | None:
     if codes.dtype not in _BYTES or scale.dtype != FLOAT32 or attributes["block_size"]:
         return None
     if scale.size == 1 and (zero is None or zero.size == 1):
-        return _Source(codes, reshaped(scale, ()), zero and reshaped(zero, ()))
-    return _Source(codes, scale, zero) if axis in (attributes["axis"], attributes["axis"] + x.ndim) else None
+        return _Quantized(codes, reshaped(scale, ()), zero and reshaped(zero, ()))
+    return _Quantized(codes, scale, zero) if axis in (attributes["axis"], attributes["axis"] + x.ndim) else None
 
 
 def _are_few(*counts: Size) -> bool:
@@ -142,7 +148,7 @@ def _scaled(sums: Tensor, x_scale: Tensor, w_scale: Tensor) -> Tensor:
     return elementwise(lambda a, b: a.astype(FLOAT32) * b, sums, elementwise(operator.mul, x_scale, w_scale))
 
 
-def _product_of(x: _Source, w: _Source) -> Tensor | None:
+def _product_of(x: _Quantized, w: _Quantized) -> Tensor | None:
     if min(x.codes.ndim, w.codes.ndim) < 2 or not _are_few(x.codes.shape[-1], w.codes.shape[-2]):
         return None
     return _scaled(matmul_integer(x.codes, w.codes, x.zero, w.zero), x.scale, w.scale)

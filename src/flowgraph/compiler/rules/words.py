@@ -28,7 +28,7 @@ _SMALL = 64
 _words: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
 
 
-class Factor(NamedTuple):
+class ByteFactor(NamedTuple):
     """Bytes that stand for their distance from a zero point, which broadcasts to them and is the same in all terms."""
 
     codes: Tensor
@@ -111,7 +111,7 @@ class WordProduct(NamedTuple):
     w_zero: Tensor | None
 
 
-def in_words(x: Factor, w: Factor) -> WordProduct:
+def in_words(x: ByteFactor, w: ByteFactor) -> WordProduct:
     """As an unsigned and a signed byte if the CPU can add up their products exactly, and else as two int16."""
     cpu, (least, most) = target.current(), w.reach()
     if not (cpu.has_vnni or (cpu.has("ssse3") and max(-least, most) <= _SMALL)):
