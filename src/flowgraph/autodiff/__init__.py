@@ -8,7 +8,7 @@ import numpy as np
 
 from flowgraph.autodiff.activity import active_variables
 from flowgraph.autodiff.backward import Backward, has_derivative
-from flowgraph.autodiff.region import region_between, scope_boundary
+from flowgraph.autodiff.region import read_from_before, region_between, scope_boundary
 from flowgraph.autodiff.replay import Replay
 from flowgraph.builder import GraphBuilder, scopes
 from flowgraph.ir.dtypes import kind_of
@@ -18,7 +18,8 @@ from flowgraph.ir.graph import Value
 from flowgraph.passes import expand
 
 
-def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value]) -> list[Value]:
+def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value], since: int = 0) -> list[Value]:
+    """Tensors from before the node at position `since` count as given, and are read as they are."""
     for value in (y, *xs):
         if value.dtype is None or kind_of(value.dtype) != "float":
             raise BuildError(
@@ -27,6 +28,7 @@ def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value]) -> list[Value]:
     first, scope = len(b.graph.nodes), scopes.cursor(b.graph).scope
     y, captured = scopes.capture(b.graph, y), [scopes.capture(b.graph, x) for x in xs]
     boundary = [] if scope is None else scope_boundary(scope, y, xs)
+    boundary = list(dict.fromkeys([*boundary, *read_from_before(since, [y, *captured], boundary)]))
     region = region_between(list(dict.fromkeys(captured)), y, boundary)
     expand(region.program, has_derivative)
 

@@ -103,6 +103,14 @@ def scope_boundary(scope: Scope, y: Value, xs: Sequence[Value]) -> list[Value]:
     return boundary
 
 
+def read_from_before(since: int, results: Sequence[Value], boundary: Sequence[Value]) -> list[Value]:
+    """The older values from which the nodes from position `since` on compute some results."""
+    newer = [node for node in needed_nodes(results, boundary) if node.index >= since]
+    return [
+        value for node in newer for value in node.wired_inputs() if value.node.index < since and not value.is_literal
+    ]
+
+
 def _is_open(node: Node) -> bool:
     return any(value is PENDING for value in node.inputs)
 

@@ -16,7 +16,7 @@ from attrs import define
 
 from flowgraph.autodiff.region import TAP, PlainLoop, Region
 from flowgraph.builder import GraphBuilder, scopes
-from flowgraph.builder.sugar import empty_list
+from flowgraph.builder.sugar import blank, empty_list
 from flowgraph.control.structured import Apply, Block, Branch, Loop, Var
 from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.errors import BuildError
@@ -77,7 +77,7 @@ class Replay:
         raise BuildError(f"Cannot differentiate through {var.name!r}: it is {var.type}. Use tensors or `b.scan`.")
 
     def results(self, given: Sequence[Var | None], targets: Sequence[Var]) -> list[Value]:
-        return [self._stand_in(target) if var is None else self.value(var) for var, target in zip(given, targets)]
+        return [blank(self.b, target.type) if var is None else self.value(var) for var, target in zip(given, targets)]
 
     def run(self, block: Block, reuse: bool, taped: Mapping[Key, Value] | None = None) -> None:
         """Gives the block's variables values: with `reuse` the graph's own, else those `taped`, else new ones."""
@@ -135,14 +135,6 @@ class Replay:
             return self.results(block.results, outputs)
 
         return arm
-
-    def _stand_in(self, var: Var) -> Any:
-        """Something of the right type for a dead value."""
-        if not isinstance(var.type, TensorType):
-            return self.zeros(var)
-        sizes = [size if isinstance(size, int) else 0 for size in var.type.shape or ()]
-        blank = np.full(1, "" if var.type.dtype == STRING else 0, var.type.dtype)
-        return self.b.op("Expand", blank.reshape(()), self.b.literal(sizes, "int64"))
 
     def _tape_anew(self, loop: Loop) -> Tape:
         keys, count = _taped_keys(loop), len(loop.carried)

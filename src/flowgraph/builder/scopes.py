@@ -23,8 +23,9 @@ class Scope:
     parent: Scope | None
     # Brings a value in from the parent, through an Enter or a Switch.
     admit: Callable[[Value], Value]
-    # Makes the node that is live exactly when the scope is, for nodes without inputs to wait for.
-    make_pivot: Callable[[], Node]
+    # Makes the node that is live exactly when the scope is, for nodes without inputs to wait for. One that is always
+    # live needs none.
+    make_pivot: Callable[[], Node] | None = None
     pivot: Node | None = None
     members: set[Node] = field(factory=set)
     admitted: dict[Value, Value] = field(factory=dict)
@@ -96,7 +97,9 @@ def capture(graph: Graph, value: Value) -> Value:
 def gate(graph: Graph, inputs: Sequence[Value | None], controls: Sequence[Node]) -> list[Node]:
     """What a node must wait for so that it fires in the current scope only. One that gets a token needs nothing."""
     scope = cursor(graph).scope
-    if scope is None or any(each is not None and not each.is_literal for each in inputs):
+    if scope is None or scope.make_pivot is None:
+        return []
+    if any(each is not None and not each.is_literal for each in inputs):
         return []
     if any(each in scope.members and each.kind not in (CONTROL_TRIGGER, LITERAL) for each in controls):
         return []

@@ -16,15 +16,16 @@ from flowgraph.builder.indexing import integers
 from flowgraph.builder.operands import Operand, adapts, call, constant_array
 from flowgraph.builder.promotion import as_promoted, converted, kind
 from flowgraph.builder.scopes import Scope
+from flowgraph.builder.sizes import settled_shape
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.arrays import holds_numpy
-from flowgraph.ir.dtypes import BOOL, INT64, DType
+from flowgraph.ir.dtypes import BOOL, INT64, STRING, DType
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import ENTER, PENDING, SWITCH, Node, Value
 from flowgraph.ir.inference import Facts
 from flowgraph.ir.nests import Flattened, flatten, flatten_operands, is_written_array
 from flowgraph.ir.syntax import is_weak
-from flowgraph.ir.types import Shape, TensorType, Type, join
+from flowgraph.ir.types import ListType, Shape, TensorType, Type, join
 from flowgraph.ops import registry
 
 _PARALLEL_ITERATIONS = 10
@@ -184,6 +185,7 @@ class Sugar(Wiring):
                 return [index + 1, *_matching(result[0], state, f"The step of {name!r}")], ys.leaves
 
             finals, stacked = self.collect(lambda index, *_: index < count, trip, [0, *state.leaves], name=name)
+            stacked = [self.with_length(each, _known_length(inputs, length)) for each in stacked]
             return state.filled(finals[1:]), ys.filled([each[::-1] if reverse else each for each in stacked])
 
     def collect(
@@ -223,6 +225,12 @@ class Sugar(Wiring):
                 longer = [self.op(append, container, item) for container, item in zip(containers, items)]
             filled = self._close(loop, containers, longer)
             return finals, [self.op("flowgraph.ListStack", each) for each in filled] if stack else filled
+
+    def with_length(self, stack: Value, length: int | None) -> Value:
+        """A result of `collect`, with the number of trips in its type if that is known."""
+        if not length or length < 0 or (shape := settled_shape(stack)) is None:
+            return stack
+        return self._one("Reshape", stack, [length, *[0] * (len(shape) - 1)])
 
     def _loop(self, attempt: Callable[[_Lessons], tuple[_OpenLoop, list[Any]]]) -> tuple[_OpenLoop, list[Any]]:
         """Takes the first trip's shapes to hold on every trip, and starts again if `.shape` has told one that does not.
@@ -308,7 +316,7 @@ class Sugar(Wiring):
         """The inputs of `scan`, and its number of steps."""
         if not xs and length is None:
             raise BuildError(f"{name!r} has nothing to run along. Give it `xs` or `length`.")
-        inputs, lengths = zip(*(self._with_length(each, name) for each in xs)) if xs else ((), ())
+        inputs, lengths = zip(*(self._rows(each, name) for each in xs)) if xs else ((), ())
         if length is None:
             # With the longest, an input that is too short fails instead of cutting the others off unnoticed.
             return inputs, reduce(np.maximum, lengths)
@@ -318,7 +326,7 @@ class Sugar(Wiring):
         title = f"{name}/xs_must_have_the_length"
         return [self.op("Reshape", *pair, allowzero=1, name=title) for pair in zip(inputs, shapes)], length
 
-    def _with_length(self, xs: Operand, name: str) -> tuple[Value, Operand]:
+    def _rows(self, xs: Operand, name: str) -> tuple[Value, Operand]:
         """An input of `scan`, and its length."""
         if not isinstance(xs, Value):
             xs = self.literal(xs)
@@ -383,6 +391,22 @@ def empty_list(b: Wiring, element: TensorType) -> Value:
     shape = None if sizes is None else b.literal(sizes, "int64")
     empty: Value = b.op("flowgraph.ListNew", None, shape, dtype=element.dtype)
     return empty
+
+
+def blank(b: Wiring, type_: Type) -> Any:
+    """Something of a type, to stand for a value that nothing reads."""
+    match type_:
+        case TensorType(dtype, shape):
+            sizes = b.literal([size if isinstance(size, int) else 0 for size in shape or ()], "int64")
+            return b.op("Expand", np.full((), "" if dtype == STRING else 0, dtype), sizes)
+        case ListType(TensorType() as element):
+            return empty_list(b, element)
+    raise BuildError(f"A value of the type {type_} cannot be left out on one side of a branch. Use tensors.")
+
+
+def _known_length(xs: Sequence[Value], length: Operand) -> int | None:
+    lengths = {(settled_shape(x) or (None,))[0] for x in xs} if length is None else {length}
+    return int(known) if len(lengths) == 1 and isinstance(known := lengths.pop(), int | np.integer) else None
 
 
 def _holds(value: Value, told: Shape | None) -> bool:

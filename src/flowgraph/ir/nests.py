@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ class Flattened(NamedTuple):
     # Makes a nest like it from other leaves.
     filled: Callable[[Sequence[Any]], Any]
     # Equal only for nests of the very same form.
-    structure: Hashable
+    structure: object
 
     def outline(self) -> str:
         return repr(self.filled([...] * len(self.leaves))).replace("Ellipsis", "*")

@@ -21,6 +21,7 @@ from flowgraph.ir.nests import Trail, flatten, name_at
 from flowgraph.ir.types import TensorType, Type
 
 _MOST_REMEMBERED = 1024
+_NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
 def builder_in_use(*operands: Any) -> GraphBuilder | None:
@@ -32,7 +33,7 @@ def builder_in_use(*operands: Any) -> GraphBuilder | None:
     return here.builder if graph is here.graph and here.builder else GraphBuilder(graph)
 
 
-def staged(build: Callable[..., Any]) -> Callable[..., Any]:
+def staged(build: Callable[..., Any], name: str = "") -> Callable[..., Any]:
     """`build(b, ...)` as a function without `b`. It adds to the graph in use or, if there is none, runs at once."""
 
     def add(*arguments: Any, **options: Any) -> Any:
@@ -42,6 +43,8 @@ def staged(build: Callable[..., Any]) -> Callable[..., Any]:
         # The arguments stay as they are, since a Python number may stand for a size.
         return GraphFunction(lambda: add(*arguments, **options))()
 
+    add.__name__ = add.__qualname__ = name or build.__name__
+    add.__doc__ = build.__doc__
     return add
 
 
@@ -91,24 +94,24 @@ class GraphFunction:
         if not callable(f):
             raise BuildError(f"`function` takes a Python function, and not {f!r:.60}.")
         update_wrapper(self, f, updated=())
-        self._f, self._session = f, partial(Session, **session_options)
+        self._f, self._options = f, session_options
         self._families: dict[Hashable, _Family] = {}
-        # What has served calls with nothing but plain arrays, by their dtypes and shapes.
-        self._served: dict[Hashable, _Built] = {}
+        # What has served calls with nothing but plain arrays and numbers, by their dtypes and shapes.
+        self._served: dict[object, _Built] = {}
         self._lock = threading.RLock()
         # A wrong option is better reported here than at the first call.
-        self._session(Graph())
+        Session(Graph(), **session_options)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        key: Hashable = None
+        key: object = None
         if not options and scopes.current().graph is None:
-            key = tuple([(x.dtype, x.shape) if type(x) is np.ndarray else None for x in arguments])
+            key = tuple([(x.dtype, x.shape) if type(x) is np.ndarray else type(x) for x in arguments])
             if (built := self._served.get(key)) is not None:
                 return built.filled(built.run(arguments))
         if builder_in_use(*arguments, *options.values()) is not None:
             return self._f(*arguments, **options)
         built, arrays = self._for(arguments, options)
-        if key is not None and all(type(x) is np.ndarray for x in arguments):
+        if key is not None and all(type(x) is np.ndarray or isinstance(x, _NUMBERS) for x in arguments):
             self._served = {key: built} | (self._served if len(self._served) < _MOST_REMEMBERED else {})
         return built.filled(built.run(arrays))
 
@@ -162,7 +165,7 @@ class GraphFunction:
             result = flatten(self._f(*positional, **{name: inputs(name, options[name]) for name in sorted(options)}))
             names = [name_at("output", trail) for trail in result.trails]
             b.graph.outputs = [b.identity(leaf, name=name) for leaf, name in zip(result.leaves, names)]
-        return _Built(b.graph, list(types), self._session(b.graph).runner(like), result.filled)
+        return _Built(b.graph, list(types), Session(b.graph, **self._options).runner(like), result.filled)
 
 
 def _covering(old: TensorType, new: TensorType) -> TensorType:
