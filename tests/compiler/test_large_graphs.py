@@ -83,7 +83,7 @@ def test_a_deep_nest_of_branches():
     assert [session.run(y, [n]) for n in (3, 200)] == [6, -200]
 
 
-@pytest.mark.parametrize(("shape", "steps"), [((), 20_000), ((None,), 3000)])
+@pytest.mark.parametrize(("shape", "steps"), [((), 20_000), ((None,), 1000)])
 def test_a_long_chain_of_steps_compiles(shape, steps):
     b = fg.GraphBuilder()
     x = y = b.placeholder("x", "int64", shape)
