@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from native_checks import agree, data, seeds
+from native_checks import agree, assert_same, data, outcome, seeds
 
 import flowgraph as fg
 
@@ -236,3 +236,13 @@ def test_gradients_through_a_scan(size):
 
     random = np.random.default_rng(6)
     agree(build, random.normal(size=(7, size)), random.normal(size=size), tolerance=1e3)
+
+
+@pytest.mark.parametrize("has_exit", [False, True])
+def test_a_loop_in_tiles_counts_its_trips_exactly(has_exit):
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "float64", (None,))
+    y = b.while_loop(lambda i, y: (y < 1500).any() if has_exit else i < 1500, lambda i, y: [i + 1, y + 1], [0, x])[1]
+    native, scheduler = fg.Session(b.graph, "native", strict=True), fg.Session(b.graph, "scheduler")
+    for limit in (0, 7, 1499, 1500):
+        assert_same(*(outcome(each, y, [np.arange(300)], max_iterations=limit) for each in (native, scheduler)))

@@ -1,6 +1,7 @@
 """`strict=True` runs all in machine code, or says what it cannot."""
 
 import pickle
+import signal
 
 import numpy as np
 import pytest
@@ -81,3 +82,21 @@ def test_a_fault_in_the_compiler_is_not_hidden(monkeypatch):
     y = b.placeholder("x", "float64", (11, 13)) * 0.123
     with pytest.raises(ZeroDivisionError):
         fg.Session(b.graph, "native").run(y, [np.ones((11, 13))])
+
+
+def test_a_bad_value_of_a_feed_does_not_spoil_later_runs():
+    b = fg.GraphBuilder()
+    y = b.op("ReduceSum", b.placeholder("x", "int64", (2, 3)), b.placeholder("axes", "int64", (1,)), keepdims=0)
+    session, x = fg.Session(b.graph, "native", strict=True), np.ones((2, 3), np.int64)
+    with pytest.raises(fg.RunError, match="axis 5"):
+        session.run(y, [x, [5]])
+    assert session.run(y, [x, [1]]).tolist() == [3, 3]
+
+
+def test_a_compilation_that_was_interrupted_is_begun_again(monkeypatch):
+    loop = collatz_steps()
+    session = fg.Session(loop.graph, "native", strict=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("flowgraph.compiler.pipeline.write_module", lambda *_: signal.raise_signal(signal.SIGINT))
+        session.run(loop.result, [8])
+    assert session.run(loop.result, [8]) == collatz_steps_in_python(8)

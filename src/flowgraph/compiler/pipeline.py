@@ -40,7 +40,7 @@ def translate(
     arguments: Sequence[Argument] | None,
     target: Target,
     *,
-    accepts: Callable[[list[Delegation]], None] = lambda _: None,
+    accepts: Callable[[Specialisation, list[Delegation]], None] = lambda *_: None,
     pause: Callable[[], None] = lambda: None,
     keeps_text: bool = False,
 ) -> Compilation:
@@ -51,7 +51,7 @@ def translate(
     with expr.pool(pause):
         signature, lowered = _lowered(program, signature, arguments)
         form, texts = lowered.program, dict[str, str]()
-        accepts(_delegations_in(form))
+        accepts(signature, _delegations_in(form))
         stages: list[Callable[[forms.TensorProgram], None]] = [
             prune,
             _fuse,

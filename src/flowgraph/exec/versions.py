@@ -101,16 +101,18 @@ class Versions:
                 if (found := self.find(kept)) is not None:
                     return found
                 self.compilations += 1
-                version = Version(signature, None, "the compiler failed")
                 try:
-                    version = self._compiled(signature, kept, accepts, pause)
-                except Declined as reason:
-                    version = Version(signature, None, str(reason))
-                finally:
-                    self.all, self.latest = [*self.all[-_MOST_VERSIONS:], version], version
-                return version
+                    return self._add(self._compiled(signature, kept, accepts, pause))
+                except Exception:
+                    # A fault would only happen again, which an interruption need not.
+                    self._add(Version(signature, None, "the compiler failed"))
+                    raise
 
         return compile_
+
+    def _add(self, version: Version) -> Version:
+        self.all, self.latest = [*self.all[-_MOST_VERSIONS:], version], version
+        return version
 
     def _compiled(
         self,
@@ -122,10 +124,19 @@ class Versions:
         from flowgraph.compiler import pipeline, target
         from flowgraph.exec.native.unit import Unit
 
-        translation = pipeline.translate(
-            self.program, signature, arguments, cpu := target.current(), accepts=accepts, pause=pause
-        )
-        return Version(translation.signature, Unit(translation, arguments, self._kernels, cpu))
+        def judge(pinned: Specialisation, delegations: list[Delegation]) -> None:
+            """A refusal holds only for the values of the feeds that led to it."""
+            nonlocal signature
+            signature = pinned
+            accepts(delegations)
+
+        try:
+            translation = pipeline.translate(
+                self.program, signature, arguments, cpu := target.current(), accepts=judge, pause=pause
+            )
+            return Version(translation.signature, Unit(translation, arguments, self._kernels, cpu))
+        except Declined as reason:
+            return Version(signature, None, str(reason))
 
 
 def _outline(array: Any) -> Any:
