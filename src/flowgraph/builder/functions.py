@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.builder import reductions, ufuncs
+from flowgraph.builder.clashes import refuse_clashes
 from flowgraph.builder.indexing import as_index, broadcast_to, getitem, integers
 from flowgraph.builder.operands import Operand, call, constant_array, is_list, listed
 from flowgraph.builder.promotion import as_arrays, astype, promoted
@@ -141,7 +142,10 @@ def _on_tensors(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
             raise BuildError(f"`{name}` has only PENDING operands, which belong to no graph. Use `b.op`.")
         b = Wiring(tensors[0].node.graph)
         with b.graph.transaction():
-            return call(function, f"On tensors, `{name}` takes only its usual arguments", b, *arguments, **options)
+            first = len(b.graph.nodes)
+            result = call(function, f"On tensors, `{name}` takes only its usual arguments", b, *arguments, **options)
+            refuse_clashes(b.graph.nodes[first:])
+            return result
 
     return on_tensors
 

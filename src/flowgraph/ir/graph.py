@@ -48,7 +48,9 @@ def _placeholders(nodes: Sequence[Node]) -> list[Value]:
 class Graph:
     """A dataflow graph, which may have cycles. `GraphBuilder` is the convenient way to edit one."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_scratch: bool = False) -> None:
+        # Whether it only stands for one step of another graph, which may never run.
+        self.is_scratch = is_scratch
         self.nodes: list[Node] = []
         self.by_name: dict[str, Node] = {}
         self.aliases: dict[str, Value] = {}

@@ -34,7 +34,7 @@ class Scratch:
 
 def scratch(function: Callable[..., Any], operands: Sequence[Facts | None]) -> Scratch | None:
     """What `function(b, *inputs)` emits for inputs of which so much is known, or None if it returns None."""
-    graph = Graph()
+    graph = Graph(is_scratch=True)
     b = emitter(graph)
 
     def source(facts: Facts) -> Any:

@@ -17,7 +17,7 @@ from flowgraph.builder import GraphBuilder
 from flowgraph.control.structured import Apply, Program, Var
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.errors import BuildError
-from flowgraph.ir.graph import Value
+from flowgraph.ir.graph import Graph, Value
 from flowgraph.ir.types import Container, TensorType
 from flowgraph.programs.tracing import Rebuilder, structured
 
@@ -90,7 +90,7 @@ class Tangents(Rebuilder):
 
 def _forward_rule(step: Apply, given: Sequence[Var], moving: Sequence[Var], wanted: Sequence[Var]) -> Program:
     """A program from the `given` inputs and the tangents of the `moving` ones to the outputs and `wanted` tangents."""
-    b, node = GraphBuilder(), step.node
+    b, node = GraphBuilder(Graph(is_scratch=True)), step.node
     inputs = [b.placeholder("input", var.type) for var in (*given, *moving)]
     values = dict(zip(given, inputs))
     operands = [var and (values[var] if var.constant is None else b.literal(var.constant)) for var in step.inputs]
