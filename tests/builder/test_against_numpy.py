@@ -54,7 +54,11 @@ def by_numpy(expression, arrays):
 
 def assert_like_numpy(expression, cases, engine="python", *, known=True, may_refuse=False, ulps=None):
     """Each case gives the arrays by name. All that numpy computes go into one graph, and run at once."""
-    if "logaddexp" in expression or engine == "native" and re.search(r"np\.(exp|log\d|log\(|sin|cos|tan|arc|pow)|\*\*", expression):
+    if (
+        "logaddexp" in expression
+        or engine == "native"
+        and re.search(r"np\.(exp|log\d|log\(|sin|cos|tan|arc|pow)|\*\*", expression)
+    ):
         # It has elementary functions of its own, which round in other ways.
         ulps = 4 if ulps is None else ulps
     b, feeds, checks = fg.GraphBuilder(), {}, []

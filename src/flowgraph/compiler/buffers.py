@@ -25,6 +25,7 @@ from flowgraph.compiler.forms import (
     expressions,
     outputs_of,
     reads,
+    walk,
 )
 from flowgraph.compiler.rewriting import tensors_in
 
@@ -32,7 +33,62 @@ Tensors = dict[Tensor, None]
 
 
 def plan_buffers(program: TensorProgram) -> None:
+    updated = [source for _, source in _updates(program)]
+    _claim(program.block, _reached(updated, [(to, of) for of, to in _passings(program)]), program)
     _Planner(program).block(program.block, {})
+    steps = list(walk(program.block))
+    views = [each.outputs[0] for each in steps if isinstance(each, Share)]
+    kept = [each.tensor for each in steps if isinstance(each, Count) and each.change > 0]
+    passings, updates = _passings(program), _updates(program)
+    constants = [
+        each for each in (*(of for of, _ in passings), *(of for _, of in updates)) if each.constant is not None
+    ]
+    shared = _reached([*program.inputs, *constants, *views, *kept], passings)
+    program.in_place = {output for output, source in updates if source not in shared}
+
+
+def _updates(program: TensorProgram) -> list[tuple[Tensor, Tensor]]:
+    """Each output in memory that has a source of its own size, with that."""
+    pairs = (
+        pair for step in walk(program.block) if isinstance(step, Nest | KernelCall) for pair in step.sources.items()
+    )
+    return [(output, source) for output, source in pairs if output.size == source.size and not program.is_small(output)]
+
+
+def _passings(program: TensorProgram) -> list[tuple[Tensor, Tensor]]:
+    """Each tensor that a branch or a loop passes on, with what it becomes."""
+    pairs: list[tuple[Tensor, Tensor]] = []
+    for step in walk(program.block):
+        if isinstance(step, TensorBranch):
+            pairs += [*zip(step.then.results, step.outputs), *zip(step.otherwise.results, step.outputs)]
+        elif isinstance(step, TensorLoop):
+            pairs += [*zip(step.initial, step.carried), *zip(step.body.results, step.carried)]
+            pairs += zip(step.end.results, step.outputs)
+    return pairs
+
+
+def _reached(starts: Sequence[Tensor], pairs: Sequence[tuple[Tensor, Tensor]]) -> set[Tensor]:
+    following: dict[Tensor, list[Tensor]] = {}
+    for one, other in pairs:
+        following.setdefault(one, []).append(other)
+    found = list(starts)
+    for each in found:
+        found += following.pop(each, ())
+    return set(found)
+
+
+def _claim(block: TensorBlock, updated: set[Tensor], program: TensorProgram) -> None:
+    """A loop starts with memory of its own for what it updates, so that its trips need not ask."""
+    steps: list[Step] = []
+    for step in block.steps:
+        for inner in blocks_of(step):
+            _claim(inner, updated, program)
+        for at, first in enumerate(step.initial if isinstance(step, TensorLoop) else ()):
+            if isinstance(step, TensorLoop) and step.carried[at] in updated and not program.is_small(first):
+                step.initial[at] = own = Tensor(first.name, first.dtype, first.shape)
+                steps.append(Nest(None, [own], {own: first}, []))
+        steps.append(step)
+    block.steps = steps
 
 
 class _Planner:

@@ -299,6 +299,11 @@ def trusted(value: Operand, least: int = 0) -> Expr:
     return node("trusted", INT64, (wide,), least, (least, MOST_ELEMENTS))
 
 
+def counted(value: Expr, least: int, end: Expr) -> Expr:
+    """An int64 as a tame one. Wherever it is used, it must reach `least` and lie below `end`."""
+    return node("counted", INT64, (value, end), least, (least, max(end.high - 1, least)))
+
+
 def _load(op: str, tensor: Tensor, mask: Expr, position: list[Expr]) -> Expr:
     if fails(mask) or 0 in tensor.shape:
         return zero(tensor.dtype)
@@ -414,7 +419,7 @@ def is_at_least(value: Expr, bound: int, depth: int = 4) -> bool:
             others = atoms[:at] + atoms[at + 1 :]
             if any(each.low < 0 for each in others):
                 continue
-            if coefficient < 0 and atom.op in ("index", "mod"):
+            if coefficient < 0 and atom.op in ("index", "mod", "counted"):
                 limits = [atom.args[-1] - 1]
             elif atom.op in ("min", "max"):
                 limits = list(atom.args)

@@ -247,6 +247,8 @@ class TensorProgram:
     block: TensorBlock
     # The most elements of a tensor that lives in registers.
     small: int = 64
+    # The outputs of nests that can be written in their sources' memory without a look at its references.
+    in_place: set[Tensor] = field(factory=set)
 
     def is_small(self, tensor: Tensor) -> bool:
         return isinstance(size := tensor.size, int) and 0 < size <= self.small and not tensor.dtype.hasobject

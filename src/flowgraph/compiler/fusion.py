@@ -124,6 +124,13 @@ def _is_cheaper_to_repeat(step: Compute) -> bool:
     return is_simple and sum(each.leaves.issuperset(moving) for each in value.args) <= 1 < len(moving)
 
 
+def _is_most_of(part: Tensor, whole: Tensor) -> bool:
+    """Whether copying the one costs nearly as much as copying the other."""
+    gaps = [expr.plain(a - b) for a, b in zip(whole.shape, part.shape)]
+    is_trimmed = part.ndim == whole.ndim and all(isinstance(each, int) for each in gaps)
+    return is_trimmed and not expr.holds(3 * part.size < 2 * whole.size)
+
+
 class _Inliner:
     """Goes from the last step to the first, so that a tensor's readers are final when its turn comes."""
 
@@ -155,7 +162,7 @@ class _Inliner:
             return
         loads = {user: _loads_of(output, expressions(user)) for user in users}
         chosen = [user for user in users if self.is_worthwhile(step, start, user, loads[user], len(users))]
-        moments = [moment for each in inputs for moment in self.given_up.get(each, ())]
+        moments = [at for each in inputs if not _is_most_of(output, each) for at in self.given_up.get(each, ())]
         chosen = [user for user in chosen if not any(self.order[step] < at <= self.order[user] for at in moments)]
         if len(chosen) < len(users) and start is None:
             return

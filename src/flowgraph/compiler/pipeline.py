@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from flowgraph.compiler import STAGES, expr, forms
 from flowgraph.compiler.buffers import plan_buffers
+from flowgraph.compiler.counters import follow_counters
 from flowgraph.compiler.declining import Unpinned
 from flowgraph.compiler.fusion import fuse
 from flowgraph.compiler.llvm.driver import Module, write_module
@@ -94,5 +95,6 @@ def _lowered(
 
 
 def _fuse(program: forms.TensorProgram) -> None:
+    follow_counters(program.block, {})
     hoist(program.block)
     fuse(program)

@@ -125,7 +125,7 @@ class _TensorPrinter:
             return f"{self.operand(args[1])} if {self.operand(args[0])} else {self.operand(args[2])}"
         if op == "reduce":
             return f"{'sum' if value.data == 'add' else value.data}({self.text(args[0])}{self.ranges(args[1:])})"
-        if op == "trusted":
+        if op in ("trusted", "counted"):
             return self.operand(args[0])
         return f"{name_of(value.dtype) if op == 'cast' else op}({self.texts(args)})"
 

@@ -60,6 +60,10 @@ def rebuilt(old: Expr, args: list[Expr]) -> Expr:
             return expr.where(*args)
         case "trusted":
             return expr.trusted(args[0], old.data)
+        case "counted":
+            return args[0] if args[0].is_tame else expr.counted(args[0], old.data, args[1])
+        case "add" | "sub" | "mul" if all(each.is_tame for each in args):
+            return expr.wrapping(old.op, *args)
         case "cast":
             return args[0].astype(old.dtype)
         case "bitcast":

@@ -143,6 +143,8 @@ class _Driver:
                     storage.bytes_of(output).intrinsic("umin", storage.bytes_of(source)),
                 )
             return room
+        if source is not None and output in self.program.in_place:
+            return Stored(storage.pointer(source), storage.owner(source))
         site = storage.number_of(Exhausted(step.node))
         if source is None:
             return storage.allocate(output, site)

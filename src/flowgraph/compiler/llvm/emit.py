@@ -31,6 +31,7 @@ _METADATA = """!9000 = distinct !{!9000, !9001, !9002}
 !9001 = !{!"llvm.loop.unroll.disable"}
 !9002 = !{!"llvm.loop.isvectorized", i32 1}
 !9003 = !{!"branch_weights", i32 1, i32 100000}"""
+_RARE = ", !prof !9003"
 
 
 def element_of(dtype: DType) -> str:
@@ -121,9 +122,12 @@ class Register:
         """`self * factor + addend`, rounded once if the CPU can."""
         return self.intrinsic("fmuladd", factor, addend)
 
-    def where(self, if_true: Operand, if_false: Operand) -> Register:
+    def where(self, if_true: Operand, if_false: Operand, *, is_rare: bool = False) -> Register:
+        """A rare choice between numbers becomes a branch, for which nothing has to wait."""
         yes, no = self.function.alike(if_true, if_false, lanes=self.lanes)
-        return self.function.assign(yes.element, yes.lanes, f"select {self}, {yes}, {no}")
+        return self.function.assign(
+            yes.element, yes.lanes, f"select {self}, {yes}, {no}{_RARE * (is_rare and self.lanes == 1)}"
+        )
 
     def at_least(self, bound: Operand) -> Register:
         """The maximum, where NaN stays NaN."""
@@ -359,7 +363,7 @@ class Routine:
         self.write(f"br label %{after}\n{after}:")
 
     def rarely(self, condition: Register) -> AbstractContextManager[None]:
-        return self.when(condition, ", !prof !9003")
+        return self.when(condition, _RARE)
 
     def either(self, condition: Register) -> Iterator[bool]:
         """Makes the body of a `for` statement both arms of a branch."""

@@ -54,7 +54,7 @@ def _extreme(beats: Formula, a: Register, b: Register) -> Register:
 
     Were the outer choice of `a` too, LLVM would merge the two and lose that instruction.
     """
-    return a.differs(a).where(math.nan, beats(a, b).where(a, b))
+    return a.differs(a).where(math.nan, beats(a, b).where(a, b), is_rare=True)
 
 
 def _nonzero(divisor: Register, is_signed: bool) -> Register:

@@ -127,7 +127,7 @@ class CodeWriter:
                 return self._variables[value].get()
             case "team":
                 return self.team[value.data]
-            case "trusted":
+            case "trusted" | "counted":
                 return self.value(args[0])
             case "sealed":
                 # LLVM would take the start of a row apart, and put it together again in the innermost loop.
@@ -138,7 +138,8 @@ class CodeWriter:
                 sources = [self.value(each, count) for each, count in zip(args, value.data[0])]
                 return Held.of(sources).vector(value.data[1])
             case "select":
-                return self.value(args[0]).where(self.value(args[1], lanes), self.value(args[2], lanes))
+                arms = self.value(args[1], lanes), self.value(args[2], lanes)
+                return self.value(args[0]).where(*arms, is_rare=_is_from_the_end(value))
             case "cast":
                 return convert(self.value(args[0]), args[0].dtype, value.dtype)
             case "bitcast":
@@ -285,6 +286,12 @@ class CodeWriter:
                 self._known[counters[0]] = number
                 self._levels[-1].known.extend(counters)
                 self.statements(body)
+
+
+def _is_from_the_end(choice: Expr) -> bool:
+    """Whether it is `i + n if i < 0 else i`."""
+    test, yes, no = choice.args
+    return no.dtype.kind == "i" and test is (no < 0) and yes.op == "add" and no in yes.args
 
 
 def _row_or_one(offsets: Expr) -> Expr | None:
