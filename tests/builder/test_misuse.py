@@ -29,7 +29,7 @@ import flowgraph as fg
         (lambda b, x: b.collect(lambda i: i < 3, lambda i: [i + 1], [0]), "must return a pair"),
         (lambda b, x: math.sqrt(x), "numpy's functions"),
         (lambda b, x: range(x), "b.while_loop"),
-        (lambda b, x: len(x[x > 0]), r"tensor.shape\[0\]"),
+        (lambda b, x: len(x.sum()), "no length"),
         (lambda b, x: x.__setitem__(0, 1), "cannot be changed"),
         (lambda b, x: x.var(ddof=1), "`var`.*'ddof'"),
         (lambda b, x: x.transpose(0, 3), "3 is not one of 2 axes"),
