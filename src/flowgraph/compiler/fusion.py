@@ -44,6 +44,8 @@ _MOVES = (*LOADS, "const", "select", "and", "not", "lt", "le", "eq")
 def fuse(program: TensorProgram) -> None:
     _share_reductions(program.block, {})
     _Inliner(program).run()
+    for block in [program.block, *(each for step in walk(program.block) for each in blocks_of(step))]:
+        block.steps = [isinstance(step, Nest) and _rewritten_whole(step) or step for step in block.steps]
     prune(program)
     nests = [step for step in walk(program.block) if isinstance(step, Nest)]
     _regroup(program.block, {each for step in nests for pair in step.sources.items() for each in pair})
@@ -214,6 +216,26 @@ class _Inliner:
         [load] = loads
         is_aligned = isinstance(user, Compute) and _moving(load.args[1:]) == _moving(user.counters)
         return is_aligned and expr.holds(load.args[0]) and not _reductions(expressions(user))
+
+
+def _rewritten_whole(nest: Nest) -> Compute | None:
+    """An update of a box that reads its old neighbours cannot be in place, so one pass does for the copy too."""
+    if len(nest.sources) != 1 or len(nest.body) != 1 or not isinstance(store := nest.body[0], Store):
+        return None
+    [(output, source)], (mask, *position) = nest.sources.items(), store.place.args
+    if source not in store.value.leaves or source.shape != output.shape or len(position) != len(store.counters):
+        return None
+    corner = [at - counter for at, counter in zip(position, store.counters)]
+    if store.place.op != "load" or not expr.holds(mask) or any(each.op != "const" for each in corner):
+        return None
+    value = Rewriter({store.place: source[position]})(store.value)
+    if output in value.leaves:
+        return None
+    counters = [expr.index(size) for size in output.shape]
+    inner = {old: new - start for old, new, start in zip(store.counters, counters, corner)}
+    is_inside = expr.all_of((at >= 0) & (at < old.args[0]) for old, at in inner.items())
+    value = masking(is_inside)(substitution(inner)(value))
+    return Compute(nest.node, [output], counters, [expr.where(is_inside, value, source[counters])])
 
 
 def _absorbs(group: Compute, step: Compute) -> bool:
