@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from flowgraph.compiler.llvm.emit import Pointer, Register, Routine, blend
 from flowgraph.ir.arrays import Array
 
@@ -49,7 +47,7 @@ def _or_zeros(pointer: Pointer, condition: Register | None) -> Pointer:
 
 def load_at(pointer: Pointer, offsets: Array, active: Array, condition: Register | None) -> Register:
     """Lanes at known distances. Those near each other come in one load, and none reaches past the active ones."""
-    f, wanted = pointer.function, np.unique(offsets[active]).tolist()
+    f, wanted = pointer.function, sorted(set(offsets[active].tolist()))
     found: dict[int, tuple[Register, int]] = {}
     while wanted:
         near = [at for at in wanted if at - wanted[0] < len(offsets)]
