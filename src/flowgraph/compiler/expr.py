@@ -617,6 +617,8 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
     yes = yes.args[1] if yes.op == "select" and yes.args[0] is test else yes
     if holds(test) or fails(test) or yes is no:
         return no if fails(test) else yes
+    if yes.op in ("load", "flat") and yes.args[0] is test and no is zero(no.dtype):
+        return yes
     if test.op == yes.op == no.op == "const":
         return number(np.where(test.data, yes.data, no.data), yes.dtype)
     bounds = (min(yes.low, no.low), max(yes.high, no.high)) if yes.is_tame and no.is_tame else None

@@ -105,8 +105,8 @@ class Window:
         return all_of((wrap(place[axis]) >= 0) & (place[axis] < self.sizes[axis]) for axis in self.padded_axes)
 
     def _element(self, x: Tensor, image: Size, channel: Size, place: Sequence[Size], fill: Expr) -> Expr:
-        value = x.at([image, channel, *place], is_inside := self.holds(place))
-        return value if fill is expr.zero(x.dtype) else where(is_inside, value, fill)
+        is_inside = self.holds(place)
+        return where(is_inside, x.at([image, channel, *place], is_inside), fill)
 
     def masked(self, x: Tensor, fill: Expr) -> Reader:
         """Tests each position, which costs little if a vector holds channels."""
