@@ -154,10 +154,8 @@ class CodeWriter:
 
     def _polynomial(self, value: Expr) -> Register:
         """The term that changes most often comes last, so that the sum of the others can be hoisted."""
-        terms, depths = (
-            expr.terms_of(value),
-            {each: at for at, level in enumerate(self._levels) for each in level.counters or ()},
-        )
+        terms = expr.terms_of(value)
+        depths = dict[object, int]((each, at) for at, level in enumerate(self._levels) for each in level.counters or ())
 
         def lateness(atoms: tuple[Expr, ...]) -> tuple[int, ...]:
             depth = max((depths.get(leaf, 0) for each in atoms for leaf in each.leaves), default=0)
