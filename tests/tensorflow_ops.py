@@ -16,6 +16,8 @@ TWINS = {name: f"Ref{name}" for name in ["Enter", "Exit", "Merge", "Switch", "Ne
     "Const": "HostConst", "StackV2": "Stack", "StackPushV2": "StackPush", "StackPopV2": "StackPop",
     "StackCloseV2": "StackClose",
 }  # fmt: skip
+# These reach outside a run. tests/capi/programs/tensorflow_calls.py compares them.
+OUTSIDE = {"ReadFile", "WriteFile", "Abort"}
 
 
 def applied(op, *inputs, used=None, **attrs):

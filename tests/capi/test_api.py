@@ -70,5 +70,6 @@ def test_pascal_classes(hosts):
         "stopped with 8",
         "stopped with 1",
         "stopped with 4",
+        str((hosts.root / MODEL).stat().st_size),
         "0 handles are left",
     ]

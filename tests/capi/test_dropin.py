@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import runpy
+import signal
 import struct
 import subprocess
 import sys
@@ -42,6 +43,14 @@ def test_one_series_of_calls_has_the_same_outcome_with_either_library(hosts, rea
     for part, expected in theirs.items():
         assert isinstance(expected, list), f"TensorFlow did not get through {part}"
         assert ours[part] == expected, part
+
+
+@pytest.mark.parametrize(("how", "status"), [("quietly", 0), ("loudly", -signal.SIGABRT)])
+def test_abort_ends_the_process_with_either_library(hosts, real, how, status):
+    for library in (hosts.installed / "tensorflow/lib/libtensorflow.so", real / "libtensorflow_cc.so.2"):
+        command = [sys.executable, hosts.root / "tests/capi/programs/tensorflow_calls.py", library, how]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=hosts.folder)
+        assert (done.returncode, done.stdout) == (status, ""), done.stderr
 
 
 def test_the_signatures_are_those_of_tensorflow(real):
@@ -98,8 +107,8 @@ def test_from_pascal(hosts):
         ("null_operation", "3 ", ["operation is NULL"]),
         ("null_tensor", "3 ", ["tensor is NULL"]),
         ("taken_name", "3 ", ["'add' is taken"]),
-        ("unsupported", "12 ", ["'DecodeBmp'", "'picture'"]),
-        ("imported_unsupported", "3 ", ["Abort", "not supported"]),
+        ("unsupported", "12 ", ["'DecodeWav'", "'sound'"]),
+        ("imported_unsupported", "3 ", ["Stage", "not supported"]),
         ("not_a_graphdef", "3 ", ["not a binary GraphDef"]),
         ("closed", "1 ", ["closed"]),
         ("other_graph", "3 ", ["another graph"]),

@@ -33,6 +33,10 @@ def session_new(shared: SharedGraph, engine: str | None) -> Session:
     return Session(shared.graph, engine or "auto")
 
 
+def session_new_with_folder(shared: SharedGraph, engine: str | None, folder: str) -> Session:
+    return Session(shared.graph, engine or "auto", folder=folder)
+
+
 def run(session: Session, names: list[str], fed: list[Datum], fetches: list[str], options: int | None) -> list[Datum]:
     feeds = {}
     for name, value in zip(names, fed):

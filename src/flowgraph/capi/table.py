@@ -190,6 +190,10 @@ PUBLIC = {
             "fetch_names: text[fetch_count], fetch_count: int64, options: options? -> results: value[fetch_count]",
             "Computes one result for each fetch. `options` may be NULL.",
         ),
+        Function(
+            "session_new_with_folder", "graph: graph, engine: text?, folder: text -> session: session",
+            "A session whose graph may read and write files within `folder`. Other sessions touch no file.",
+        ),
     ),
     "values": (
         Function(

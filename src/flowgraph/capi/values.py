@@ -12,7 +12,7 @@ from attrs import define
 
 from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.table import DTYPES, Code, Kind
-from flowgraph.ir.arrays import Array
+from flowgraph.ir.arrays import Array, bytes_of
 from flowgraph.ir.dtypes import BOOL, STRING, DType, as_dtype, kind_of, name_of
 from flowgraph.ir.graph import Graph
 from flowgraph.ir.types import UNKNOWN, ListType, MapType, OptionalType, SequenceType, TensorType, Type, join
@@ -194,10 +194,10 @@ def tensor_read(tensor: Datum, number: int) -> bytes:
     return _elements(tensor, dtype).tobytes()
 
 
-def string_read(tensor: Datum, index: int) -> tuple[str, int]:
+def string_read(tensor: Datum, index: int) -> tuple[bytes, int]:
     strings = _elements(tensor, STRING)
-    text = strings.flat[checked_index(index, strings.size, "strings")]
-    return text, len(text.encode())
+    content = bytes_of(strings.flat[checked_index(index, strings.size, "strings")])
+    return content, len(content)
 
 
 def _elements(tensor: Datum, dtype: DType) -> Array:

@@ -18,6 +18,10 @@ fetch = click.option(
     "-f", "--fetch", "fetches", multiple=True, metavar="NAME",
     help="A tensor to compute, in place of the model's outputs. Repeat it for several.",
 )  # fmt: skip
+folder = click.option(
+    "--folder", type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Let the model read and write files within this folder. Otherwise it may touch none.",
+)  # fmt: skip
 timeout = click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Stop the run after this long.")
 max_iterations = click.option(
     "--max-iterations", type=click.IntRange(0), metavar="N", help="Stop the run if a loop makes more trips than this."

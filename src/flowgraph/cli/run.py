@@ -22,6 +22,7 @@ from flowgraph.exec.session import ENGINES
 @click.option("--json", "is_json", is_flag=True, help="Print the results in full, as one JSON object.")
 @click.option("-o", "--output", type=options.PATH, help="Write the results to an .npz or .json file.")
 @click.option("--engine", type=click.Choice(ENGINES), default="auto", show_default=True, help="What runs the graph.")
+@options.folder
 @options.timeout
 @options.max_iterations
 @click.option("--explain", is_flag=True, help="Say on standard error which engine ran each loop, and why.")
@@ -32,6 +33,7 @@ def run(
     is_json: bool,
     output: Path | None,
     engine: str,
+    folder: Path | None,
     timeout: float | None,
     max_iterations: int | None,
     explain: bool,
@@ -40,7 +42,7 @@ def run(
     graph = flowgraph.load(model)
     names, given = options.fetch_names(graph, fetches), Feeds(graph, feeds)
     extension = output and output_format(output, ("npz", "json"), [model, *given.files])
-    session = flowgraph.Session(graph, engine)
+    session = flowgraph.Session(graph, engine, folder=folder)
     results = dict(zip(names, session.run(names, given.by_name, timeout=timeout, max_iterations=max_iterations)))
     if explain:
         click.echo(session.explain(names, given.by_name), err=True)

@@ -31,6 +31,7 @@ from flowgraph.viz.text import summary
 @click.option("-o", "--output", type=options.PATH, help="Write a page to look at (.html) or a Chrome trace (.json).")
 @click.option("--profile", is_flag=True, help="Print the time and firings of each frame and node instead.")
 @click.option("--find-nan", is_flag=True, help="Only find the first node that makes a NaN or an infinity.")
+@options.folder
 @options.timeout
 @options.max_iterations
 @click.option("--max-events", type=click.IntRange(0), metavar="N", help="Record at most this many firings.")
@@ -43,6 +44,7 @@ def trace(
     output: Path | None,
     profile: bool,
     find_nan: bool,
+    folder: Path | None,
     timeout: float | None,
     max_iterations: int | None,
     **bounds: int | None,
@@ -56,7 +58,7 @@ def trace(
         raise click.UsageError("--find-nan records nothing, so it does not go with --watch, --output or --profile.")
     graph = flowgraph.load(model)
     names, given = options.fetch_names(graph, fetches), Feeds(graph, feeds)
-    session = flowgraph.Session(graph)
+    session = flowgraph.Session(graph, folder=folder)
     if find_nan:
         _report_nan(session.find_nan(names, given.by_name, timeout=timeout, max_iterations=max_iterations))
         return

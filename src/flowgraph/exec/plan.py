@@ -27,6 +27,7 @@ from flowgraph.ir.errors import Error, FeedError, GraphError
 from flowgraph.ir.extract import extract
 from flowgraph.ir.graph import PLACEHOLDER, Node, Value
 from flowgraph.ops import draws
+from flowgraph.ops.folder import NO_FOLDER, Folder, grants
 from flowgraph.ops.primitives import PLACEHOLDER_OP
 from flowgraph.passes import optimise, to_text
 
@@ -43,10 +44,12 @@ class Plan:
         engine: str,
         also: Sequence[Node] = (),
         strict: bool = False,
+        folder: Folder = NO_FOLDER,
     ) -> None:
         _refuse_inner_feeds(feeds)
         self.engine, self.strict = engine, strict
         self.part = extract(fetches, feeds, PLACEHOLDER_OP, also)
+        grants[self.part.graph] = folder
         self.checked = check_nodes(self.part.graph.nodes, self.part.fetches)
         if self.checked.faults:
             raise GraphError(self.checked.faults)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -20,6 +21,7 @@ from flowgraph.ir.graph import LITERAL, PLACEHOLDER, Graph, Value
 from flowgraph.ir.nests import flatten, is_flat, name_at
 from flowgraph.ir.trace import Event, Trace
 from flowgraph.ops.draws import Draws
+from flowgraph.ops.folder import Folder, as_folder
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -39,9 +41,19 @@ class Session:
     for all that can have it) or "auto" (the fastest, compile time included). With `strict`, the native engine fails
     a run rather than leave any step of it to Python or numpy. Machine code spreads large steps over `threads`, by
     default all the cores that the process may use. The results do not depend on their number.
+
+    The graph's file ops work within `folder` and nowhere else. Without one, they fail.
     """
 
-    def __init__(self, graph: Graph, engine: str = "auto", *, strict: bool = False, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        engine: str = "auto",
+        *,
+        strict: bool = False,
+        threads: int | None = None,
+        folder: str | os.PathLike[str] | Folder | None = None,
+    ) -> None:
         if not isinstance(graph, Graph):
             raise Error(f"A session needs a graph, not {graph!r:.60}. Pass `builder.graph` or the result of `load`.")
         if engine not in ENGINES:
@@ -53,7 +65,7 @@ class Session:
         self.graph, self.engine, self.strict = graph, engine, strict
         self.threads, self._unlimited = threads, Limits(threads=thread_count(threads))
         self._plans: dict[tuple[tuple[Any, ...], tuple[Any, ...]], Plan] = {}
-        self._version = graph.version
+        self._version, self.folder = graph.version, as_folder(folder)
         self.series = Series()
 
     def run(
@@ -175,7 +187,7 @@ class Session:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (
-            partial(type(self), strict=self.strict, threads=self.threads),
+            partial(type(self), strict=self.strict, threads=self.threads, folder=self.folder),
             (self.graph, self.engine),
             {"series": copy(self.series)},
         )
@@ -185,7 +197,7 @@ class Session:
         fed = self.graph.values(given)
         cut = set(fed)
         also = [value.node for value in watched if value not in cut]
-        plan = Plan(self._fetched(fetches), fed, "scheduler", also)
+        plan = Plan(self._fetched(fetches), fed, "scheduler", also, folder=self.folder)
         run = plan.start(plan.tokens(list(given.values())), limits, serial=True)
         draws = Draws(self.series.take() if plan.ranks else 0, plan.ranks)
         return Debugger(run, draws, plan.part.graph, isinstance(fetches, Key))
@@ -260,7 +272,7 @@ class Session:
                     raise FeedError(f"{twice.name!r} is fed twice, under two names. Feed it once.")
                 if len(self._plans) == _MOST_PLANS:
                     del self._plans[next(iter(self._plans))]
-                self._plans[key] = Plan(fetches, feeds, self.engine, strict=self.strict)
+                self._plans[key] = Plan(fetches, feeds, self.engine, strict=self.strict, folder=self.folder)
             return self._plans[key]
 
     def _plan_for_reading(self, fetches: Fetches, feeds: Feeds) -> Plan:

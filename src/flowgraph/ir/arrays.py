@@ -57,13 +57,22 @@ def to_array(data: Any, dtype: DType | None = None, *, exact: bool = False) -> A
     return converted
 
 
+def string_of(data: bytes) -> str:
+    """A string may hold any bytes. Those that are not UTF-8 become lone surrogates, as in Python's file names."""
+    return data.decode(errors="surrogateescape")
+
+
+def bytes_of(string: str) -> bytes:
+    return string.encode(errors="surrogateescape")
+
+
 def holds_numpy(data: Any) -> bool:
     """Whether `data` has a dtype of its own, which Python's numbers and lists of them have not."""
     return any(map(holds_numpy, data)) if isinstance(data, list | tuple) else hasattr(data, "dtype")
 
 
 def _strings_or_numbers(array: Array, dtype: DType | None) -> Array:
-    items: list[Any] = [item.decode() if isinstance(item, bytes) else item for item in array.flat]
+    items: list[Any] = [string_of(item) if isinstance(item, bytes) else item for item in array.flat]
     if all(isinstance(item, str) for item in items):
         return np.array([str(item) for item in items], STRING).reshape(array.shape)
     if odd := [item for item in items if not isinstance(item, int | float | np.number | np.bool_)]:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
-from flowgraph.ir.arrays import Array, sealed
+from flowgraph.ir.arrays import Array, bytes_of, sealed, string_of
 from flowgraph.ir.dtypes import BOOL, STRING, code_of, from_code
 from flowgraph.ir.errors import FileError
 from flowgraph.ir.types import (
@@ -84,7 +84,11 @@ def _dimension(proto: onnx.TensorShapeProto.Dimension) -> Dimension:
 
 
 def tensor_to_proto(array: Array, name: str = "") -> TensorProto:
-    return numpy_helper.from_array(np.asarray(array), name)
+    array = np.asarray(array)
+    if array.dtype == STRING:
+        elements = map(bytes_of, array.flat)
+        return TensorProto(name=name or None, data_type=TensorProto.STRING, dims=array.shape, string_data=elements)
+    return numpy_helper.from_array(array, name)
 
 
 def raw_data(array: Array) -> memoryview:
@@ -109,7 +113,7 @@ def tensor_from_proto(proto: TensorProto, external: bytes | memoryview | None = 
         raise ValueError(f"no tensor has the shape {shape!s:.200}")
     raw = proto.raw_data if external is None else external
     if dtype == STRING:
-        array = np.array([each.decode() for each in proto.string_data], STRING)
+        array = np.array(list(map(string_of, proto.string_data)), STRING)
     elif not raw and external is None:
         array = _from_typed_field(proto)
     elif len(raw) != byte_count(proto):
@@ -136,6 +140,8 @@ def attribute_to_proto(name: str, value: Any, kind: str) -> AttributeProto:
         value = tensor_to_proto(value)
     elif isinstance(value, Type):
         value = type_to_proto(value)
+    elif isinstance(value, str):
+        value = bytes_of(value)
     # An empty tuple does not show its kind.
     empty = isinstance(value, tuple) and not value
     hint = getattr(AttributeProto, kind.upper(), AttributeProto.INTS) if empty else None
@@ -148,7 +154,7 @@ def attribute_from_proto(proto: AttributeProto, read_tensor: Callable[[Any], Arr
     def plain(value: Any) -> Any:
         if isinstance(value, bytes):
             # An op of the user's own may keep anything in a string.
-            return value.decode(errors="surrogateescape")
+            return string_of(value)
         if isinstance(value, TensorProto | SparseTensorProto):
             return read_tensor(value)
         return type_from_proto(value) if isinstance(value, TypeProto) else value

@@ -17,6 +17,7 @@ from flowgraph.ops.composite import infer_composite, prepare_composite
 from flowgraph.ops.registry import OWN, Function
 
 BOOLS = frozenset({"bool"})
+STRINGS = frozenset({"string"})
 INDEXES = frozenset({"int32", "int64"})
 SIGNED = INDEXES | {"int8", "int16"}
 INTEGERS = SIGNED | {"uint8", "uint16", "uint32", "uint64"}

@@ -10,6 +10,17 @@ var
   Graph: TGraph;
   Session: TSession;
 
+procedure Files;
+begin
+  Graph := TGraph.Create;
+  Graph.AddPlaceholder('name', FG_STRING, []);
+  Graph.AddOp('ReadFile', ['name'], 'contents', []);
+  Session := TSession.Create(Graph, 'auto', ExtractFileDir(ParamStr(1)));
+  WriteLn(Length(Session.Run(['name'], [StringTensor([], ['catboost.onnx'])], 'contents').AsStrings[0]));
+  Session.Free;
+  Graph.Free;
+end;
+
 procedure Ops;
 var
   Results: TValues;
@@ -117,6 +128,7 @@ begin
   Model;
   Containers;
   Limits;
+  Files;
   fg_live_handles(Live);
   WriteLn(Live, ' handles are left');
 end.

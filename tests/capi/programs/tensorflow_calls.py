@@ -2,7 +2,9 @@
 
 import ctypes as C
 import json
+import os
 import sys
+import tempfile
 
 import numpy as np
 from google.protobuf import text_format
@@ -12,6 +14,7 @@ from flowgraph.formats.tensorflow import GraphDef
 CODES = {"float32": 1, "float64": 2, "int32": 3, "int64": 9, "bool": 10}
 DTYPES = {code: name for name, code in CODES.items()}
 FLOAT, DOUBLE, INT32, INT64, BOOL = CODES.values()
+STRING, VARIANT, STRING_BYTES = 7, 21, 24
 
 
 class Pointer(C.c_void_p):
@@ -61,12 +64,22 @@ def c_array(type_, items):
 
 
 def to_tensor(array):
+    if array.dtype == object:
+        tensor = call("AllocateTensor", STRING, None, 0, C.c_size_t(STRING_BYTES))
+        call("StringInit", call("TensorData", tensor))
+        call("StringCopy", call("TensorData", tensor), array.item(), C.c_size_t(len(array.item())))
+        return tensor
     tensor = call("AllocateTensor", CODES[array.dtype.name], *c_array(C.c_int64, array.shape), C.c_size_t(array.nbytes))
     C.memmove(call("TensorData", tensor), array.tobytes(), array.nbytes)
     return tensor
 
 
 def from_tensor(tensor):
+    if call("TensorType", tensor, returns=C.c_int) == STRING:
+        string = call("TensorData", tensor)
+        return C.string_at(
+            call("StringGetDataPointer", string), call("StringGetSize", string, returns=C.c_size_t)
+        ).hex()
     dtype = DTYPES[call("TensorType", tensor, returns=C.c_int)]
     shape = [call("Dim", tensor, axis, returns=C.c_int64) for axis in range(call("NumDims", tensor, returns=C.c_int))]
     data = C.string_at(call("TensorData", tensor), call("TensorByteSize", tensor, returns=C.c_size_t))
@@ -348,8 +361,25 @@ def loops():
     yield model.run(["exit"], {"x": np.int32(0)}), g.run(["loop/exit"], {"loop/x": np.int32(0)})
 
 
+def files():
+    g = Graph()
+    g.add("Placeholder", "contents", dtype=STRING)
+    g.add("Const", "name", dtype=STRING, value=np.array(b"../b/\xff", object))
+    g.add("ReadFile", "again", "name", "^" + g.add("WriteFile", "write", "name", "contents"))
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(tempfile.mkdtemp(dir=folder))
+        yield isinstance(outcome(g.run, [g.add("ReadFile", "absent", "name")]), list)
+        for contents in (bytes(range(256)), b""):
+            yield g.run(["again"], {"contents": np.array(contents, object)}), os.listdir("../b")
+        os.chdir(sys.prefix)
+
+
+if sys.argv[2:]:
+    ending = Graph()
+    ending.run([], targets=[ending.add("Abort", "end", exit_without_error=sys.argv[2] == "quietly")])
+
 SERIES = (
     inferred_attrs, refused_operations, types_of_lists, feeds, seeded_draws, functions, versions, names_of_imports,
-    mapped_imports, loops,
+    mapped_imports, loops, files,
 )  # fmt: skip
 print(json.dumps({part.__name__: outcome(list, part()) for part in SERIES}))

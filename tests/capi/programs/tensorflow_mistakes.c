@@ -32,7 +32,7 @@ int main(int argc, char **argv) {
     CASE(null_operation) run(named("typo"), scalar(0), named("exit"));
     CASE(null_tensor) TF_SetAttrTensor(TF_NewOperation(graph, "Const", "c"), "value", NULL, status);
     CASE(taken_name) TF_FinishOperation(unary("Neg", "add", named("input")), status);
-    CASE(unsupported) TF_FinishOperation(unary("DecodeBmp", "picture", named("input")), status);
+    CASE(unsupported) TF_FinishOperation(unary("DecodeWav", "sound", named("input")), status);
     CASE(not_a_graphdef) import("node { name: 'x' }", 18);
     CASE(closed) TF_CloseSession(session, status), run_loop();
     CASE(other_graph) {
@@ -46,7 +46,7 @@ int main(int argc, char **argv) {
         printf("%d\n", *(int32_t *)TF_TensorData(run(input, scalar(0), output)));
     }
     CASE(imported_unsupported) {
-        import("\x0a\x0a\x0a\x01q\x12\x05\x41" "bort", 12);
+        import("\x0a\x0a\x0a\x01q\x12\x05" "Stage", 12);
         const TF_Operation *target = named("q").oper;
         TF_SessionRun(session, NULL, NULL, NULL, 0, NULL, NULL, 0, &target, 1, NULL, status);
     }

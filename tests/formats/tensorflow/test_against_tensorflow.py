@@ -5,7 +5,7 @@ from functools import cache, partial
 import numpy as np
 import pytest
 import tensorflow_models as models
-from tensorflow_ops import CASES, TWINS
+from tensorflow_ops import CASES, OUTSIDE, TWINS
 from tensorflow_oracle import Recording, lowered, record, renamed, tf, with_k_as_an_attr, with_open_shapes
 
 import flowgraph as fg
@@ -136,7 +136,7 @@ def test_keras_rnn(layer):
 
 def test_every_op_in_the_table_is_compared():
     recordings = [*map(recorded, CASES.values()), *(in_form(*run) for run in RUNS)]
-    compared = {op for each in recordings for op in each.ops()} | {*TWINS.values(), *DRAWS, "TopK"}
+    compared = {op for each in recordings for op in each.ops()} | {*TWINS.values(), *DRAWS, "TopK", *OUTSIDE}
     assert set(TABLE) - compared == set()
 
 

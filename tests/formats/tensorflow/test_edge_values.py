@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from tensorflow_edges import EDGES, EITHER_ZERO, ELEMENTWISE
+from tensorflow_ops import OUTSIDE
 
 import flowgraph as fg
 from flowgraph.formats.tensorflow import TABLE
@@ -38,4 +39,4 @@ def test_op(name, engine):
 
 def test_every_op_in_the_table_meets_edge_values():
     compared = {op for entry in EDGES.values() for recording in entry().values() for op in recording.ops()}
-    assert set(TABLE) - compared == set()
+    assert set(TABLE) - compared == OUTSIDE

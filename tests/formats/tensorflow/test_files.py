@@ -69,7 +69,6 @@ def test_constants(tensor, expected):
         (f"dtype: DT_FLOAT tensor_shape {{ {shape(-1)} }}", "cannot have the shape"),
         (f'dtype: DT_INT16 tensor_shape {{ {shape(2)} }} tensor_content: "ab"', "holds 1 values"),
         ("dtype: DT_FLOAT float_val: [1, 2]", "holds 2 values"),
-        ('dtype: DT_STRING string_val: "\\377"', "not UTF-8"),
         ("dtype: DT_QINT8", "DT_QINT8"),
     ],
 )

@@ -118,12 +118,12 @@ def test_a_miswired_cycle_loads_and_the_checks_explain_it():
 
 def test_unsupported_ops_harm_only_the_fetches_that_need_them():
     graph = load(
-        placeholder("x"), node("a", "Lgamma", "x", T=FLOAT), node("b", "DecodeJpeg", "x"), node("c", "Neg", "x"),
+        placeholder("x"), node("a", "DecodeWav", "x", T=FLOAT), node("b", "ParseTensor", "x"), node("c", "Neg", "x"),
         node("d", "Cast", "b", SrcT="type: DT_UINT8", DstT="type: DT_UINT8"), node("e", "Conv2D", "x x", strides=3),
     )  # fmt: skip
     assert [graph.value(name).dtype for name in "ab"] == [np.float32, np.uint8]
     assert run(graph, ["c", "d"], x=1, b=7) == [-1, 7]
-    with pytest.raises(fg.GraphError, match=r"Lgamma.*DecodeJpeg.*Conv2D.*malformed"):
+    with pytest.raises(fg.GraphError, match=r"DecodeWav.*ParseTensor.*Conv2D.*malformed"):
         run(graph, ["a", "d", "e"], x=1)
 
 

@@ -16,6 +16,7 @@ from flowgraph.capi.dropin.graphs import NodeDefs, data_inputs
 from flowgraph.capi.table import Code
 from flowgraph.capi.values import Datum
 from flowgraph.formats.tensorflow import TABLE, NodeDef
+from flowgraph.ir.arrays import bytes_of, string_of
 from flowgraph.ir.errors import suggest
 
 # The C types of AttrValue's numeric fields.
@@ -62,16 +63,14 @@ def _text(data: memoryview) -> str:
     try:
         return str(data, "utf-8")
     except UnicodeDecodeError:
-        raise Refusal(f"The string {bytes(data[:40])!r} is not UTF-8, and flowgraph's strings are text.") from None
+        raise Refusal(f"The name {bytes(data[:40])!r} is not UTF-8. Convert it first.") from None
 
 
 def tf_set_tensor(node: Any, name: str, tensor: Datum) -> None:
     array, attr = tensor.data, node.attr[name]
     attr.Clear()
     strings = array.dtype.hasobject
-    elements = (
-        {"string_val": [each.encode() for each in array.flat]} if strings else {"tensor_content": array.tobytes()}
-    )
+    elements = {"string_val": list(map(bytes_of, array.flat))} if strings else {"tensor_content": array.tobytes()}
     attr.MergeFrom(
         type(attr)(tensor={"dtype": values.tensor_dtype(tensor), "tensor_shape": _shape(array.shape), **elements})
     )
@@ -93,7 +92,7 @@ def tf_finish(graph: NodeDefs, node: Any) -> int:
 
 
 def tf_strings_new(shape: Sequence[int], joined: memoryview, ends: Sequence[int]) -> Datum:
-    return values.strings_new(shape, [_text(joined[start:end]) for start, end in pairwise([0, *ends])])
+    return values.strings_new(shape, [string_of(bytes(joined[a:b])) for a, b in pairwise([0, *ends])])
 
 
 def tf_measure(tensor: Datum) -> tuple[int, int, int, tuple[int, ...]]:

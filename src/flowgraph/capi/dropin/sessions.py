@@ -17,6 +17,7 @@ from flowgraph.formats.tensorflow import GraphDef, graph_from
 from flowgraph.formats.tensorflow.attributes import type_name
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import TensorType
+from flowgraph.ops.folder import UNCONFINED
 
 
 class Replaced(NamedTuple):
@@ -39,7 +40,7 @@ class Runner:
         if self.edits != self.graph.edits:
             self.sessions, self.edits = {}, self.graph.edits
         if cuts not in self.sessions:
-            self.sessions[cuts] = Session(graph_from(_with_cuts(self.graph.graphdef, cuts)))
+            self.sessions[cuts] = Session(graph_from(_with_cuts(self.graph.graphdef, cuts)), folder=UNCONFINED)
             self.sessions[cuts].series = self.series
         return self.sessions[cuts]
 

@@ -98,7 +98,8 @@ type
     FHandle: fg_session;
     FOptions: fg_run_options;
   public
-    constructor Create(Graph: TGraph; const Engine: string = 'auto');
+    { The graph may read and write files within Folder. Without one, it touches no file. }
+    constructor Create(Graph: TGraph; const Engine: string = 'auto'; const Folder: string = '');
     destructor Destroy; override;
     function Run(const FeedNames: array of string; const Feeds: array of IValue; const Fetch: string): IValue;
     function RunAll(const FeedNames: array of string; const Feeds: array of IValue;
@@ -366,12 +367,15 @@ begin
   Must(fg_update_input(FHandle, CText(Node), Index, CText(Source)));
 end;
 
-constructor TSession.Create(Graph: TGraph; const Engine: string);
+constructor TSession.Create(Graph: TGraph; const Engine, Folder: string);
 begin
   if Graph = nil then
     Refuse(FG_INVALID_ARGUMENT, 'A session needs a graph, not nil.');
   FOptions.size := SizeOf(FOptions);
-  Must(fg_session_new(Graph.Handle, CText(Engine), FHandle));
+  if Folder = '' then
+    Must(fg_session_new(Graph.Handle, CText(Engine), FHandle))
+  else
+    Must(fg_session_new_with_folder(Graph.Handle, CText(Engine), CText(Folder), FHandle));
 end;
 
 destructor TSession.Destroy;

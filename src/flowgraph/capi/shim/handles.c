@@ -54,7 +54,11 @@ const char *lend(fg_handle owner, PyObject *text) {
     PyObject *texts = empty ? entry(lent_texts, owner, empty) : NULL;
     PyObject *kept = texts ? PyDict_SetDefault(texts, text, text) : NULL;
     Py_DecRef(empty);
-    return kept ? PyUnicode_AsUTF8(kept) : NULL;
+    const char *lent = kept ? PyUnicode_AsUTF8(kept) : NULL;
+    if (lent || !kept) return lent;
+    /* The element of a tensor comes as bytes, since it need not be text. */
+    PyErr_Clear();
+    return PyBytes_AsString(kept);
 }
 
 static int32_t release(const Call *call) {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.formats.tensorflow.messages import DATA_TYPES, REFERENCE
-from flowgraph.ir.arrays import Array, sealed
+from flowgraph.ir.arrays import Array, sealed, string_of
 from flowgraph.ir.dtypes import STRING, DType, as_dtype, name_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.types import Shape
@@ -63,7 +63,7 @@ class AttrDecoder:
     def _item(self, kind: str, item: Any) -> Any:
         match kind:
             case "s":
-                return item.decode(errors="replace")
+                return string_of(item)
             case "type":
                 return type_name(item)
             case "shape":
@@ -103,10 +103,7 @@ def _stored_values(proto: Any, dtype: DType) -> Array:
     field = _FIELDS.get(name_of(dtype), "int_val")
     listed = list(getattr(proto, field))
     if dtype == STRING:
-        try:
-            return np.array([each.decode() for each in listed] or [""], STRING)
-        except UnicodeDecodeError:
-            raise BuildError("a string constant holds bytes that are not UTF-8 text") from None
+        return np.array(list(map(string_of, listed)) or [""], STRING)
     if not listed:
         return np.zeros(1, dtype)
     if field == "half_val":
