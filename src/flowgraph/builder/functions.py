@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.builder import reductions, ufuncs
+from flowgraph.builder import reductions, ufuncs, variables
 from flowgraph.builder.clashes import refuse_clashes
 from flowgraph.builder.indexing import as_index, broadcast_to, getitem, integers
 from flowgraph.builder.operands import Operand, call, constant_array, is_list, listed
@@ -109,6 +109,8 @@ def _take(b: Wiring, x: Value, indices: Operand, axis: int | None = None) -> Any
 _TABLE: dict[str, Callable[..., Any]] = {
     **ufuncs.TABLE,
     **reductions.TABLE,
+    "assign": variables.assign,
+    "assign_add": variables.assign_add,
     "broadcast_to": lambda b, x, shape: broadcast_to(b, x, integers(b, shape)),
     "concatenate": _concatenate,
     "expand_dims": lambda b, x, axis: b.op("Unsqueeze", x, integers(b, axis)),

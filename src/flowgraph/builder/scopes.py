@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 from attrs import define, field
 
 from flowgraph.ir.graph import CONTROL_TRIGGER, LITERAL, PENDING, PLACEHOLDER, Graph, Node, Value
-from flowgraph.ir.node import Location
+from flowgraph.ir.node import VARIABLE, Location
 from flowgraph.ir.types import Shape
+from flowgraph.ops import registry
+from flowgraph.ops.variables import BY_PROGRAM, READ
 
 
 @define(eq=False)
@@ -29,6 +31,8 @@ class Scope:
     pivot: Node | None = None
     members: set[Node] = field(factory=set)
     admitted: dict[Value, Value] = field(factory=dict)
+    # The nodes that assign variables, or end the inner scopes that do. They happen whenever the scope does.
+    effects: list[Node] = field(factory=list)
     # Of a loop's frame: its Merges, and what `.shape` has said while they were open.
     variables: list[Value] = field(factory=list)
     shapes_read: dict[Value, Shape | None] = field(factory=dict)
@@ -89,9 +93,29 @@ def capture(graph: Graph, value: Value) -> Value:
         scope = scope.parent
     for scope in reversed(crossed):
         with inside(graph, scope.parent):
-            captured = scope.admitted[value] = scope.admit(captured)
+            captured = scope.admitted[value] = scope.admit(_present(value, captured))
         scope.admitted[captured], captured.is_weak = captured, value.is_weak
     return captured
+
+
+def operand(graph: Graph, value: Value) -> Value:
+    """`capture`, but a variable of the builder's is read at this point of the program."""
+    return _present(value, capture(graph, value))
+
+
+def _present(value: Value, captured: Value) -> Value:
+    if value is PENDING or value.node.kind != VARIABLE or value.node.attributes["order"] != BY_PROGRAM:
+        return captured
+    name = value.node.attributes["variable"]
+    attributes = {"variable": name, "order": BY_PROGRAM}
+    read = captured.node.graph.add_node(registry.resolve(READ), [captured], attributes, 1, f"{name}/read", users_line())
+    enrol(read)
+    return read.outputs[0]
+
+
+def note_effect(node: Node) -> None:
+    if (scope := cursor(node.graph).scope) is not None:
+        scope.effects.append(node)
 
 
 def gate(graph: Graph, inputs: Sequence[Value | None], controls: Sequence[Node]) -> list[Node]:

@@ -98,19 +98,23 @@ class Sugar(Wiring):
                     f"The branches of {name!r} return {len(first.leaves)} and {len(second.leaves)} values, as "
                     f"{first.outline()} and {second.outline()}. Return the same nest from both."
                 )
-            merged = []
-            for pair in zip(second.leaves, first.leaves):
+            merged, effects = [], [self._effects(side) for side in sides]
+            # Without a result, nothing could wait for a branch that assigns.
+            for pair in list(zip(second.leaves, first.leaves)) or [(False, True)] * any(effects):
                 dtype = _common_dtype(pair)
                 ends = []
-                for side, each in zip(sides, pair):
+                for side, each, awaited in zip(sides, pair, effects):
                     with self._inside(side):
-                        ends.append(self._token(each, dtype))
+                        end = self._token(each, dtype)
+                        ends.append(self.identity(end, control=awaited) if awaited else end)
                 self._hand_to_parent(ends)
                 merged.append(self.merge(ends, name=name))
                 merged[-1].is_weak = all(map(is_weak, pair))
             if not isinstance(pred, Value):
                 self._anchor([test], [value for value in switches if value is not test])
-            return first.filled(merged)
+            if any(effects):
+                scopes.note_effect(merged[0].node)
+            return first.filled(merged[: len(first.leaves)])
 
     def while_loop(
         self,
@@ -285,7 +289,7 @@ class Sugar(Wiring):
         requirement = f"of {name!r} must be a function of the loop's {len(init)} variables"
         with self._inside(loop.head):
             goes_on = call(cond, f"The condition {requirement}", *state.filled(variables))
-            test = self.loop_cond(self._token(goes_on, BOOL), name=f"{name}/LoopCond")
+            test = self.loop_cond(self._token(goes_on, BOOL), name=f"{name}/LoopCond", control=self._effects(loop.head))
             loop.trip = self._side(test, 1, loop.switches, name)
         with self._inside(loop.trip):
             results = _as_list(call(body, f"The body {requirement}", *state.filled([*map(self._token, variables)])))
@@ -299,6 +303,8 @@ class Sugar(Wiring):
         ):
             raise _TypeChanges
         exits = self._close(loop, variables, results)
+        if loop.head.effects or loop.trip.effects:
+            scopes.note_effect(exits[0].node)
         for position, (value, first) in enumerate(zip(exits, state.leaves)):
             value.is_weak = lessons.number(position, first)[1]
         self._anchor([start for start, each in zip(starts, state.leaves) if not isinstance(each, Value)], loop.operands)
@@ -345,7 +351,8 @@ class Sugar(Wiring):
         """Gives variables their back edges, and returns their Exits."""
         with self._inside(loop.trip):
             ends = [self._token(each, value.dtype) for each, value in zip(results, variables)]
-            nexts = [self.next_iteration(value, name=f"{loop.name}/NextIteration") for value in ends]
+            effects = self._effects(loop.trip)
+            nexts = [self.next_iteration(value, name=f"{loop.name}/NextIteration", control=effects) for value in ends]
         self.graph.update_inputs([(value.node, 1, following) for value, following in zip(variables, nexts)])
         with self._inside(loop.head):
             exits = [self.exit(loop.switches[value][0], name=f"{loop.name}/Exit") for value in variables]
@@ -362,6 +369,10 @@ class Sugar(Wiring):
 
         return Scope(scopes.cursor(self.graph).scope, admit, lambda: self.identity(test, name=f"{name}/pivot").node)
 
+    def _effects(self, scope: Scope) -> list[Node]:
+        """What the results of a scope must wait for. A failed edit may have taken some back."""
+        return list(filter(self.graph.owns, scope.effects))
+
     def _inside(self, scope: Scope) -> AbstractContextManager[None]:
         return scopes.inside(self.graph, scope)
 
@@ -377,7 +388,7 @@ class Sugar(Wiring):
             return self.constant(value, dtype if adapts(value, dtype) or not holds_numpy(value) else None)
         if value.is_weak and dtype is not None and _adapts(value, dtype):
             value = converted(self, value, dtype)
-        return self.identity(value) if value.is_literal else scopes.capture(self.graph, value)
+        return self.identity(value) if value.is_literal else scopes.operand(self.graph, value)
 
     def _new_frame(self, stem: str) -> str:
         name, suffix = stem, len(self.graph.frame_names)

@@ -14,11 +14,12 @@ from flowgraph.builder.operands import Operand, adapts, constant_array, declared
 from flowgraph.ir.dtypes import as_dtype
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import ENTER, EXIT, LITERAL, MERGE, NEXT_ITERATION, PLACEHOLDER, SWITCH, Graph, Node, Value
-from flowgraph.ir.node import describe
+from flowgraph.ir.node import VARIABLE, describe
 from flowgraph.ir.op import Call, Op, Schema
 from flowgraph.ir.types import Dimension, TensorType, Type
 from flowgraph.ir.verify import verify_attributes, verify_count, verify_inputs
 from flowgraph.ops import registry
+from flowgraph.ops.variables import ACCESSES, BY_PROGRAM, declarations
 
 Awaited = Node | Value | str
 Control = Awaited | Iterable[Awaited]
@@ -47,6 +48,28 @@ class Wiring:
             if not (isinstance(type_, TensorType) and type_.admits(default.shape)):
                 raise BuildError(f"{name!r} is {type_}, but its default has the shape {default.shape}. Change one.")
         return self._one(PLACEHOLDER, name=name, type=type_, default=default)
+
+    def variable(
+        self, initial: Operand, dtype: Any = None, shape: Sequence[Dimension] | None = None, *, name: str | None = None
+    ) -> Value:
+        """A tensor that each session keeps between runs. It keeps its first shape, unless `shape` leaves sizes open.
+
+        Each use reads it at that point of the program, and `.assign(x)` and `.assign_add(x)` change it.
+        """
+        if isinstance(initial, Value):
+            raise BuildError(f"A variable starts as an array or a number, and not as {initial!r}. Use `.assign` later.")
+        array, prefix = constant_array(initial, dtype), scopes.cursor(self.graph).prefix
+        called = self.graph.unique_name(f"{prefix}{name or 'variable'}")
+        if called in declarations(self.graph.nodes):
+            raise BuildError(f"The graph has a variable {called!r} already. Choose another name.")
+        type_ = TensorType(array.dtype, array.shape if shape is None else declared_shape(called, shape))
+        with scopes.moved(scopes.cursor(self.graph)._replace(scope=None, prefix="")):
+            return self._one(VARIABLE, name=called, variable=called, order=BY_PROGRAM, type=type_, initial=array)
+
+    def group(self, control: Control, *, name: str | None = None) -> Node:
+        """A node without outputs. Fetching it runs all of `control`, such as assignments, and gives None."""
+        node: Node = self.op("flowgraph.NoOp", name=name or "group", control=control)
+        return node
 
     def constant(self, value: Operand, dtype: Any = None, *, name: str | None = None, control: Control = ()) -> Value:
         """A constant in the frame that the builder is in, or in that of the nodes in `control`."""
@@ -212,7 +235,10 @@ class Wiring:
             verify_count(schema.inputs, len(given), "inputs")
             for index, array in literal_arrays(schema, given).items():
                 given[index] = self.constant(array, control=controls) if needs_tokens else self.literal(array)
-        return [None if each is None else scopes.capture(self.graph, each) for each in given]
+        return [
+            None if each is None else (scopes.capture if is_place else scopes.operand)(self.graph, each)
+            for each, is_place in zip(given, [op.full_name in ACCESSES, *[False] * len(given)])
+        ]
 
     def _expand(self, call: Call, name: str, controls: list[Node]) -> list[Value]:
         op, first = call.op, len(self.graph.nodes)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
+from flowgraph.control.accesses import undeclared, unordered
 from flowgraph.control.conditions import ALWAYS, NEVER, Conditions, TooTangled
 from flowgraph.control.frames import Frames, fault, infer_frames, is_back_edge, senders
 from flowgraph.control.liveness import Liveness, analyse
@@ -26,21 +27,25 @@ class Checked:
     unanalysed: str = ""
 
 
-def check(graph: Graph, fetches: Value | str | Sequence[Value | str] | None = None) -> list[Fault]:
+def check(graph: Graph, fetches: Value | Node | str | Sequence[Value | Node | str] | None = None) -> list[Fault]:
     """All faults in what the fetches need or, without fetches, in the whole graph."""
     if not isinstance(graph, Graph):
         raise Error(f"`check` needs a graph, not {graph!r:.60}. Pass `builder.graph` or the result of `load`.")
     if fetches is None:
-        return check_nodes(graph.nodes, []).faults
-    values = graph.values(fetches)
-    return check_nodes(needed_nodes(values), values).faults
+        return check_nodes(graph.nodes, [], strictly=True, is_one_run=False).faults
+    targets = [graph.target(each) for each in ([fetches] if isinstance(fetches, Value | Node | str) else fetches)]
+    return check_nodes(needed_nodes(targets), [x for x in targets if isinstance(x, Value)], strictly=True).faults
 
 
-def check_nodes(nodes: Sequence[Node], fetches: Sequence[Value]) -> Checked:
+def check_nodes(
+    nodes: Sequence[Node], fetches: Sequence[Value], *, strictly: bool = False, is_one_run: bool = True
+) -> Checked:
+    """Checking `strictly` also finds the accesses of an imported graph that only our own rule orders."""
     frames = infer_frames(nodes)
     logic = Conditions(budget=1_000_000 + 20 * len(nodes))
     wiring = [*_pending(nodes), *frames.faults]
     faults = [*_unsupported(nodes), *wiring, *_predicates(nodes), *_merges(nodes), *_inner_fetches(fetches, frames)]
+    faults += undeclared(nodes, frames)
     if wiring:
         return Checked(frames, faults, logic, None)
     if nexts := frames.root.of_kind(NEXT_ITERATION):
@@ -50,6 +55,7 @@ def check_nodes(nodes: Sequence[Node], fetches: Sequence[Value]) -> Checked:
         blamed = {name for each in faults for name in each.nodes}
         for frame in liveness.walk():
             faults += [each for each in _token_faults(frame, logic) if each.nodes[0] not in blamed]
+            faults += unordered(frame, frames, logic, strictly=strictly, is_one_run=is_one_run)
     except TooTangled:
         return Checked(frames, faults, logic, None, "its predicates are too tangled to analyse")
     return Checked(frames, faults, logic, liveness)

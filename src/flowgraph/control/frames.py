@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from attrs import define, field
 
@@ -11,6 +12,7 @@ from flowgraph.control.ordering import find_cycle, in_order
 from flowgraph.ir.errors import Fault
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import ENTER, EXIT, LITERAL, LOOP_COND, MERGE, NEXT_ITERATION, PENDING, Node, Value
+from flowgraph.ops.variables import ACCESSES, LATE
 
 MOST_NESTED_LOOPS = 64
 
@@ -28,6 +30,8 @@ class Frame:
     children: list[Frame] = field(factory=list)
     # The nodes and the children, each after all that it reads in the same iteration.
     order: list[Node | Frame] = field(factory=list)
+    # The nodes that use variables, here and in inner frames.
+    accesses: list[Node] = field(factory=list)
 
     def of_kind(self, kind: str) -> list[Node]:
         return [node for node in self.nodes if node.kind == kind]
@@ -47,6 +51,10 @@ class Frames:
     reads_in: dict[Node, Frame]
     writes_in: dict[Node, Frame]
     faults: list[Fault]
+
+    @staticmethod
+    def accesses_of(item: Node | Frame) -> list[Node]:
+        return item.accesses if isinstance(item, Frame) else [item] * (item.kind in ACCESSES)
 
 
 def fault(message: str, *nodes: Node) -> Fault:
@@ -87,6 +95,10 @@ def infer_frames(nodes: Sequence[Node]) -> Frames:
         frame = frames.reads_in[node] = max(known, key=lambda each: each.depth, default=root)
         frame.nodes.append(node)
         frames.writes_in[node] = frame
+        around = frame if node.kind in ACCESSES else None
+        while around is not None:
+            around.accesses.append(node)
+            around = around.parent
         if node.kind == ENTER:
             frames.writes_in[node] = _entered(node, frame, by_name, frames)
         elif node.kind == EXIT and frame.parent is not None:
@@ -208,15 +220,23 @@ def _crossings(nodes: list[Node], frames: Frames) -> Iterator[Fault]:
             yield fault(f"{node} is in {place}, but {edge} {sender}, which is in {theirs}. {advice}", node, sender)
 
 
-def _order_frame(frame: Frame, frames: Frames) -> None:
-    def before(item: Node | Frame) -> list[Node | Frame]:
-        if isinstance(item, Frame):
-            return list(item.enters)
-        same_iteration = [each for each in senders(item) if each.kind not in (ENTER, NEXT_ITERATION)]
-        return [frames.reads_in[each] if each.kind == EXIT else each for each in same_iteration]
+def earlier_items(item: Node | Frame, frames: Frames) -> list[Node | Frame]:
+    """What a node or an inner frame waits for within one iteration."""
+    if isinstance(item, Frame):
+        return list(item.enters)
+    same_iteration = [each for each in senders(item) if each.kind not in (ENTER, NEXT_ITERATION)]
+    return [frames.reads_in[each] if each.kind == EXIT else each for each in same_iteration]
 
+
+def _order_frame(frame: Frame, frames: Frames) -> None:
     items: list[Node | Frame] = [*frame.nodes, *frame.children]
-    frame.order, stuck = in_order(items, before)
+    before = partial(earlier_items, frames=frames)
+    turns = {
+        item: (any(node.attributes["order"] == LATE for node in nodes), min(node.index for node in nodes))
+        for item in (items if frame.accesses else ())
+        if (nodes := frames.accesses_of(item))
+    }
+    frame.order, stuck = in_order(items, before, turns)
     if stuck:
         cycle = find_cycle(stuck, before)
         position, child = next((index, item) for index, item in enumerate(cycle) if isinstance(item, Frame))

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
 
-def in_order(items: Sequence[Item], before: Callable[[Item], Iterable[Item]]) -> tuple[list[Item], list[Item]]:
-    """The items that can be put after all that comes `before` them, in such an order, and the others."""
+def in_order(
+    items: Sequence[Item], before: Callable[[Item], Iterable[Item]], held: Mapping[Item, Any] | None = None
+) -> tuple[list[Item], list[Item]]:
+    """The items that can be put after all that comes `before` them, in such an order, and the others.
+
+    An item that is `held` comes only when no other can, the one with the least key first. No two keys are equal.
+    """
     missing = dict.fromkeys(items, 0)
     followers: dict[Item, list[Item]] = {item: [] for item in items}
     for item in items:
@@ -18,8 +24,12 @@ def in_order(items: Sequence[Item], before: Callable[[Item], Iterable[Item]]) ->
             missing[item] += 1
             followers[earlier].append(item)
     ready, ordered = deque(item for item in items if not missing[item]), []
-    while ready:
-        ordered.append(ready.popleft())
+    waiting: list[tuple[Any, Item]] = []
+    while ready or waiting:
+        if ready and held and ready[0] in held:
+            heapq.heappush(waiting, (held[ready[0]], ready.popleft()))
+            continue
+        ordered.append(ready.popleft() if ready else heapq.heappop(waiting)[1])
         for follower in followers[ordered[-1]]:
             missing[follower] -= 1
             if not missing[follower]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from flowgraph.control.checks import Checked
 from flowgraph.control.conditions import ALWAYS, NEVER, Condition, Conditions, TooTangled
-from flowgraph.control.frames import Frame, forward_inputs, is_back_edge, senders
+from flowgraph.control.frames import Frame, Frames, forward_inputs, is_back_edge, senders
 from flowgraph.control.liveness import Liveness
 from flowgraph.control.nesting import FALSE, FLAG, TRUE, Nester, Slot, atom_slot
 from flowgraph.control.structured import Apply, Loop, Program, Require, Var
@@ -91,6 +91,8 @@ class _FrameTasks:
         self.nester.slots.update(dict.fromkeys(map(atom_slot, liveness.atoms), FALSE))
         self.atom_of = {(atom.kind, atom.node): index for index, atom in liveness.atoms.items()}
         self.carried: list[_Carried] = []
+        # The slot of the latest task that uses variables.
+        self.turn: list[Slot] = []
 
     def slot(self, value: Value) -> Slot:
         if value.is_literal and value not in self.nester.slots:
@@ -111,6 +113,13 @@ class _FrameTasks:
             self.nester.add(condition, [], [target], lambda _: [source], after)
         else:
             self.nester.add(condition, [source], [target], lambda given: given, after)
+
+    def take_turn(self, item: Node | Frame, condition: Condition) -> list[Slot]:
+        """What a task comes after, so that accesses happen in their order. The item must be a slot that it writes."""
+        if condition == NEVER or not Frames.accesses_of(item):
+            return []
+        previous, self.turn = self.turn, [item]
+        return previous
 
     def require(self, condition: Condition, node: Node) -> None:
         if condition != ALWAYS:
@@ -147,7 +156,8 @@ class _FrameTasks:
         elif node.kind in (CONTROL_TRIGGER, PLACEHOLDER, "flowgraph.NoOp"):
             nester.add(condition, [], [node], lambda _: [None], node.controls)
         else:
-            nester.add(condition, reads, [node, *node.outputs], partial(self.emit_apply, node), node.controls)
+            after = [*node.controls, *self.take_turn(node, condition)]
+            nester.add(condition, reads, [node, *node.outputs], partial(self.emit_apply, node), after)
 
     def emit_test(self, switch: Node, given: Vars) -> Vars:
         if given[0] is not None and given[0].type != FLAG:
@@ -205,7 +215,8 @@ class _FrameTasks:
             self.nester.emit(loop)
             return results
 
-        self.nester.add(self.liveness.guards[frame], reads, [*writes, *exits], emit_loop)
+        guard = self.liveness.guards[frame]
+        self.nester.add(guard, reads, [*writes, *exits, frame], emit_loop, self.take_turn(frame, guard))
 
     def loop(self, exits: list[Node], watched: list[Node]) -> tuple[Loop, Vars]:
         """This frame as a loop, and its results: the value of each Exit, then whether each watched one was live."""

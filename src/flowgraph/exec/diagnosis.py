@@ -81,3 +81,10 @@ def _starvation(iteration: Iteration, exit_node: Node | None) -> str:
 
 def _slots(node: Node) -> list[Node | None]:
     return [None if value is None else value.node for value in node.inputs]
+
+
+def unassigned(node: Node, path: Path) -> RunError:
+    return RunError(
+        f"{node} failed{where(path)}: the variable {node.attributes['variable']!r} has no value yet. Run the node that "
+        "initialises it first, or set it in `session.variables`."
+    )

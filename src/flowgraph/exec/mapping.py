@@ -24,7 +24,7 @@ from attrs import define
 from flowgraph.exec.limits import Limits
 from flowgraph.exec.series import Series
 from flowgraph.ir.errors import Error, FeedError, GraphError, RunError
-from flowgraph.ir.graph import Value
+from flowgraph.ir.graph import Node, Value
 
 if TYPE_CHECKING:
     from flowgraph.exec.session import Feeds, Fetches, Session
@@ -58,7 +58,8 @@ def map_runs(
         raise Error("The futures of a Dask client are not those of an executor. Give `client.get_executor()`.")
     names = _named(session, fetches)
     first = session.series.reserve()
-    if executor is None:
+    # Each item that assigns must start from the variables that the one before has left.
+    if executor is None or session.assigns(fetches):
         results = _here(session, names, many_feeds, limits, first)
     else:
         results = _elsewhere(_Dispatcher(session, names, limits, executor, first), many_feeds, in_flight)
@@ -88,6 +89,8 @@ def _named(session: Session, keys: Any) -> Any:
         return {_named(session, key): data for key, data in keys.items()}
     if isinstance(keys, list | tuple):
         return [_named(session, key) for key in keys]
+    if isinstance(keys, Node) and not session.graph.node(keys).outputs:
+        return keys.name
     return session.graph.value(keys).name if isinstance(keys, Value) else keys
 
 
@@ -182,9 +185,9 @@ class _Dispatcher:
         return self.window.popleft().future.result().result
 
     def _submit(self, index: int, feeds: Feeds, with_model: bool) -> Future[_Reply]:
-        # An edit makes it another model, which workers lack.
+        # An edit or an assignment makes it another model, which workers lack.
         graph = self.session.graph
-        key = f"{self._identity}-{graph.version}-{len(graph.nodes)}"
+        key = f"{self._identity}-{graph.version}-{len(graph.nodes)}-{self.session.variables.version}"
         with _lock:
             _sessions[key] = self.session
         work = partial(_work, key, self.fetches, self.limits)

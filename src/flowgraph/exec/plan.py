@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from flowgraph.compiler.declining import Declined
 from flowgraph.control.checks import check_nodes
 from flowgraph.control.frames import first_inner
 from flowgraph.control.recover import Unstructured, recover
-from flowgraph.control.structured import Loop, Program, walk
+from flowgraph.control.structured import Loop, Program, Var, walk
 from flowgraph.exec import scheduler
 from flowgraph.exec.kernels import Kernels
 from flowgraph.exec.limits import Limits, not_native
@@ -22,34 +23,44 @@ from flowgraph.exec.tiers import Tiers
 from flowgraph.exec.tokens import Netlist
 from flowgraph.exec.values import feed_token, results
 from flowgraph.exec.versions import Versions
-from flowgraph.ir.arrays import as_token
+from flowgraph.ir.arrays import Array, as_token, frozen_view
 from flowgraph.ir.errors import Error, FeedError, GraphError
 from flowgraph.ir.extract import extract
 from flowgraph.ir.graph import PLACEHOLDER, Node, Value
 from flowgraph.ops import draws
 from flowgraph.ops.folder import NO_FOLDER, Folder, grants
 from flowgraph.ops.primitives import PLACEHOLDER_OP
-from flowgraph.passes import optimise, to_text
+from flowgraph.ops.variables import assigned, declarations, read_as_fed
+from flowgraph.passes import optimise, thread_variables, to_text
 
 STAGES = ("structured", "python", *compiler.STAGES)
 
 
 class Plan:
-    """It works on a private copy of the nodes it needs, so edits of the graph do not reach a run in progress."""
+    """It works on a private copy of the nodes it needs, so edits of the graph do not reach a run in progress.
+
+    The values of its variables follow the feeds, and the new values of those that are `changing` follow the results.
+    """
 
     def __init__(
         self,
-        fetches: Sequence[Value],
+        targets: Sequence[Value | Node],
         feeds: Sequence[Value],
         engine: str,
         also: Sequence[Node] = (),
         strict: bool = False,
         folder: Folder = NO_FOLDER,
+        values: Mapping[str, Array] | None = None,
     ) -> None:
+        fetches = [each for each in targets if isinstance(each, Value)]
+        # The positions of the nodes that are fetched for their effects.
+        self.gaps = [position for position, each in enumerate(targets) if isinstance(each, Node)]
+        also = [*also, *(each for each in targets if isinstance(each, Node))]
         _refuse_inner_feeds(feeds)
         self.engine, self.strict = engine, strict
         self.part = extract(fetches, feeds, PLACEHOLDER_OP, also)
         grants[self.part.graph] = folder
+        read_as_fed(self.part.graph, feeds)
         self.checked = check_nodes(self.part.graph.nodes, self.part.fetches)
         if self.checked.faults:
             raise GraphError(self.checked.faults)
@@ -64,11 +75,32 @@ class Plan:
         # The ranks of the random nodes. They are those in the whole graph, so that no draw depends on the fetches.
         is_random = any(map(draws.is_random, self.part.graph.nodes))
         self.ranks = draws.ranks((also[0] if also else fetches[0].node).graph.nodes) if is_random else {}
+        self.variables, self.changing = declarations(self.part.graph.nodes), assigned(self.part.graph.nodes)
+        # Whether a run needs more than its feeds, or gives other than its results.
+        self.has_state = bool(self.ranks or self.variables or self.gaps)
+        self._netlist: Netlist | None = None
+        self._lock = threading.Lock()
+        present = {
+            name: (values or {}).get(name, node.attributes.get("initial")) for name, node in self.variables.items()
+        }
+        self._build({name: each for name, each in present.items() if each is not None and name not in self.changing})
+        # It takes this one's place once a variable that was taken as a constant has changed.
+        self._successor: Plan | None = None
+
+    def _build(self, fixed: Mapping[str, Array]) -> None:
+        """The variables that are `fixed` count as constants, so weights are folded and packed as in a frozen model."""
+        engine, strict, self._fixed = self.engine, self.strict, fixed
+        self._open = [name for name in self.variables if name not in fixed]
+        self._initial = {name: node.attributes.get("initial") for name, node in self.variables.items()}
         self.program: Program | None = None
         self.fallback = "it was asked for"
         if engine != "scheduler":
             try:
                 self.program = recover(self.checked, self.part.feeds, self.part.fetches)
+                if self.variables:
+                    starts = {name: Var(name, node.outputs[0].type) for name, node in self.variables.items()}
+                    starts |= {name: Var.of(frozen_view(array), name) for name, array in fixed.items()}
+                    thread_variables(self.program, starts, self.changing)
                 optimise(self.program)
             except Unstructured as reason:
                 self.fallback = str(reason)
@@ -76,8 +108,28 @@ class Plan:
         self.tiers: Tiers | None = None
         if self.program is not None and self.python is not None and engine != "python":
             self.tiers = Tiers(self.program, self.python, is_eager=engine == "native", is_strict=strict)
-        self._netlist: Netlist | None = None
-        self._lock = threading.Lock()
+
+    def given(self, data: Sequence[Any], values: Mapping[str, Array]) -> tuple[Plan, list[Any]]:
+        """The plan that suits the variables' values, and all its data. None stands for a variable without a value."""
+        initial = self._initial
+        if self._successor is None and any(values.get(n, initial[n]) is not old for n, old in self._fixed.items()):
+            successor = copy(self)
+            successor._build({})
+            self._successor = successor
+        plan = self._successor or self
+        return plan, [*data, *[values.get(name, initial[name]) for name in plan._open]]
+
+    def run_from(self, data: Sequence[Any], limits: Limits, values: Mapping[str, Array]) -> list[Any]:
+        plan, given = self.given(data, values)
+        # Only the scheduler knows of variables without a value. That is the one run that initialises them.
+        is_complete = all(each is not None for each in given[len(data) :])
+        return plan.run(given, limits) if is_complete else plan._on_scheduler(given, limits)
+
+    def filled(self, values: list[Any]) -> list[Any]:
+        """With None for each node that was fetched."""
+        for position in self.gaps:
+            values.insert(position, None)
+        return values
 
     def run(self, data: Sequence[Any], limits: Limits) -> list[Any]:
         try:
@@ -93,11 +145,16 @@ class Plan:
         except RequireFailed:
             # Only the scheduler knows why a token is dead or doubled, so it runs again to tell.
             draws.rewind()
-        with np.errstate(all="ignore"):
-            return results(self.start(self.tokens(data), limits).results())
+        return self._on_scheduler(data, limits)
+
+    @np.errstate(all="ignore")
+    def _on_scheduler(self, data: Sequence[Any], limits: Limits) -> list[Any]:
+        run = self.start(self.tokens(data), limits)
+        return results([*run.results(), *map(run.variables.get, self.changing)])
 
     def tokens(self, data: Sequence[Any]) -> list[Any]:
-        return list(map(feed_token, self.part.feeds, data))
+        values = [None if each is None else as_token(frozen_view(each)) for each in data[len(self.part.feeds) :]]
+        return [*map(feed_token, self.part.feeds, data), *values]
 
     def start(self, tokens: Sequence[Any], limits: Limits, **options: Any) -> scheduler.Run:
         """A run on the scheduler that has not fired yet."""
@@ -106,6 +163,11 @@ class Plan:
         if self.ranks:
             # A random node then fires in the order of its iterations, as on the other engines.
             options["serial"] = True
+        if self.variables:
+            values = {
+                name: token for name, token in zip(self._open, tokens[len(self.part.feeds) :]) if token is not None
+            }
+            options["variables"] = values | {name: as_token(frozen_view(each)) for name, each in self._fixed.items()}
         return scheduler.Run(self._netlist, self.defaults | dict(zip(self.part.feeds, tokens)), limits, **options)
 
     def source(self, stage: str, data: Sequence[Any] | None) -> str:

@@ -6,11 +6,12 @@ most once per iteration, when its tokens have come. An iteration is retired when
 
 from __future__ import annotations
 
+import heapq
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from numpy import bool_
+from numpy import bool_, broadcast_to, full
 
 from flowgraph.exec import diagnosis
 from flowgraph.exec.limits import Limits, kernel_failure
@@ -27,9 +28,12 @@ from flowgraph.exec.tokens import (
     Station,
     literal_token,
 )
+from flowgraph.ir.arrays import as_token
 from flowgraph.ir.graph import CONTROL_TRIGGER, EXIT, MERGE, NEXT_ITERATION, PLACEHOLDER, SWITCH, Node, Value
+from flowgraph.ir.node import VARIABLE
 from flowgraph.ir.trace import Path
 from flowgraph.ops.primitives import check_predicate
+from flowgraph.ops.variables import ASSIGN, HAS_VALUE
 
 if TYPE_CHECKING:
     from random import Random
@@ -51,7 +55,7 @@ class Run:
     """One run of a netlist.
 
     With `serial`, an iteration starts only when the one before has ended. With `shuffle`, ready nodes fire in random
-    order. Neither changes the results.
+    order. Neither changes the results. `variables` holds the first value of each that has one.
     """
 
     def __init__(
@@ -61,7 +65,12 @@ class Run:
         limits: Limits,
         serial: bool = False,
         shuffle: Random | None = None,
+        variables: Mapping[str, Any] | None = None,
     ) -> None:
+        self.starts, self.variables = variables or {}, dict(variables or {})
+        # The accesses that wait for their turn, each after its place in the order of the run.
+        self.held: list[tuple[tuple[int, ...], Station, Iteration, list[Any]]] = []
+        self.has_turn = False
         self.netlist, self.feeds, self.limits, self.serial, self.shuffle = netlist, feeds, limits, serial, shuffle
         self.ready: deque[tuple[Station, Iteration, list[Any]]] = deque()
         self.root = Instance(netlist.frames.root, None)
@@ -78,6 +87,8 @@ class Run:
         for value, token in zip(self.netlist.fetches, self.fetched):
             if token is NOTHING or isinstance(token, Dead):
                 raise diagnosis.no_value(value, token, self.unfinished)
+            if value.node.kind == VARIABLE and value.node.attributes["variable"] not in self.starts:
+                raise diagnosis.unassigned(value.node, ())
         return self.fetched
 
     def firings(self, observe: bool = True) -> Iterator[Firing]:
@@ -87,7 +98,7 @@ class Run:
         """
         ready, limits, shuffle = self.ready, self.limits, self.shuffle
         is_watched = limits.is_timed or shuffle is not None
-        while ready or self.pass_stalled():
+        while ready or self.give_turn() or self.pass_stalled():
             if is_watched:
                 if shuffle is not None:
                     ready.rotate(shuffle.randrange(len(ready)))
@@ -113,6 +124,10 @@ class Run:
                 outputs = (station.untaken[0], tokens[0], None) if tokens[1] else (tokens[0], station.untaken[1], None)
             elif kind is MERGE:
                 outputs = tokens
+            elif station.uses_variable:
+                if (token := self.use_variable(station, tokens, iteration)) is NOTHING:
+                    continue
+                outputs = (token, None)
             else:
                 outputs = (self.feeds[station.node.outputs[0]] if kind is PLACEHOLDER else tokens[0], None)
 
@@ -160,6 +175,35 @@ class Run:
     def coming(self) -> Iteration:
         """The iteration of the next firing."""
         return self.ready[0][1]
+
+    def use_variable(self, station: Station, tokens: list[Any], iteration: Iteration) -> Any:
+        """What a Variable or an access sends. An access is held until nothing else can fire, and sends NOTHING."""
+        node, name = station.node, station.node.attributes["variable"]
+        declared = self.netlist.variables[name].attributes["type"]
+        if node.kind == VARIABLE:
+            # Without a value it still has to send something, which nothing looks at.
+            shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
+            return self.starts.get(name, as_token(broadcast_to(full((), 0, declared.dtype), shape)))
+        if not self.has_turn:
+            heapq.heappush(self.held, (self.netlist.turn(node, iteration), station, iteration, tokens))
+            return NOTHING
+        self.has_turn = False
+        if node.kind == HAS_VALUE:
+            return bool_(name in self.variables)
+        if node.kind == ASSIGN:
+            if tokens[1].dtype != declared.dtype or not declared.admits(tokens[1].shape):
+                raise kernel_failure(node, tokens[1:2], iteration.path(), ValueError(f"the tensor must be {declared}"))
+            self.variables[name] = tokens[1]
+        if name not in self.variables:
+            raise diagnosis.unassigned(node, iteration.path())
+        return self.variables[name]
+
+    def give_turn(self) -> bool:
+        """All that could come before the first of the held accesses has fired, or is held too."""
+        if self.held:
+            self.ready.append(heapq.heappop(self.held)[1:])
+            self.has_turn = True
+        return self.has_turn
 
     def require_scalar(self, switch: Station, pred: Any, iteration: Iteration) -> None:
         try:

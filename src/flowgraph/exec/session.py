@@ -15,13 +15,15 @@ from flowgraph.exec.limits import Limits, thread_count
 from flowgraph.exec.plan import STAGES, Plan
 from flowgraph.exec.series import Series
 from flowgraph.exec.tracing import Debugger
+from flowgraph.exec.variables import VariableStore
 from flowgraph.ir.errors import Error, FeedError, suggest
 from flowgraph.ir.extract import needed_nodes
-from flowgraph.ir.graph import LITERAL, PLACEHOLDER, Graph, Value
+from flowgraph.ir.graph import LITERAL, PLACEHOLDER, Graph, Node, Value
 from flowgraph.ir.nests import flatten, is_flat, name_at
 from flowgraph.ir.trace import Event, Trace
 from flowgraph.ops.draws import Draws
 from flowgraph.ops.folder import Folder, as_folder
+from flowgraph.ops.variables import assigned
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 ENGINES = ("auto", "scheduler", "python", "native")
 _MOST_PLANS = 64
 
-Key = Value | str
+Key = Value | str | Node
 Fetches = Key | Sequence[Any] | Mapping[Any, Any] | None
 Feeds = Mapping[Any, Any] | Sequence[Any] | None
 
@@ -66,7 +68,7 @@ class Session:
         self.threads, self._unlimited = threads, Limits(threads=thread_count(threads))
         self._plans: dict[tuple[tuple[Any, ...], tuple[Any, ...]], Plan] = {}
         self._version, self.folder = graph.version, as_folder(folder)
-        self.series = Series()
+        self.series, self.variables = Series(), VariableStore(graph)
 
     def run(
         self,
@@ -79,6 +81,8 @@ class Session:
     ) -> Any:
         """The value of a tensor or a name, or a nest for a nest of them. None fetches all the graph's outputs.
 
+        A node, or the name of one without outputs, is run for its effects and gives None.
+
         `feeds` is a dict by tensor or name, or a list in the order of `graph.inputs`. A key may be a tuple of keys,
         and `{"p": {"w": 1}}` feeds "p/w". The run stops with a `LimitError` after `timeout` seconds, when a loop makes
         more than `max_iterations` trips, or once another thread sets `cancel`.
@@ -86,7 +90,7 @@ class Session:
         unlimited = timeout is None and max_iterations is None and cancel is None
         limits = self._unlimited if unlimited else Limits(timeout, max_iterations, cancel, self._unlimited.threads)
         plan, data = self.prepare(fetches, feeds)
-        values = self._run_drawing(plan, data, limits) if plan.ranks else plan.run(data, limits)
+        values = self._run_with_state(plan, data, limits) if plan.has_state else plan.run(data, limits)
         return values[0] if isinstance(fetches, Key) else _nested(fetches, values)
 
     def runner(self, like: Sequence[Any] | None = None) -> Callable[[Sequence[Any]], list[Any]]:
@@ -97,24 +101,23 @@ class Session:
         plan = self.prepare(None, dict.fromkeys(self.graph.inputs))[0]
         if like is not None and plan.tiers is not None:
             versions = plan.tiers.whole.versions
-            versions.note(versions.arguments(plan.tokens(like), {}))
-        run, limits = partial(self._run_drawing, plan) if plan.ranks else plan.run, self._unlimited
+            versions.note(versions.arguments(plan.tokens(plan.given(like, self.variables.assigned)[1]), {}))
+        run, limits = partial(self._run_with_state, plan) if plan.has_state else plan.run, self._unlimited
         return lambda data: run(data, limits)
 
-    def _run_drawing(self, plan: Plan, data: Sequence[Any], limits: Limits) -> list[Any]:
-        with Draws(self.series.take(), plan.ranks):
-            return plan.run(data, limits)
+    def _run_with_state(self, plan: Plan, data: Sequence[Any], limits: Limits, number: int | None = None) -> list[Any]:
+        with Draws(self.series.take() if number is None else number, plan.ranks) if plan.ranks else nullcontext():
+            return plan.filled(self.variables.transact(partial(plan.run_from, data, limits), plan.changing, limits))
 
     def run_numbered(self, number: int, fetches: Fetches, feeds: Feeds, limits: Limits) -> Any:
         """A run with the draws of that number in the series, which does not move."""
         plan, data = self.prepare(fetches, feeds)
-        with Draws(number, plan.ranks) if plan.ranks else nullcontext():
-            values = plan.run(data, limits)
+        values = self._run_with_state(plan, data, limits, number)
         return values[0] if isinstance(fetches, Key) else _nested(fetches, values)
 
     def explain(self, fetches: Fetches = None, feeds: Feeds = None) -> str:
         """Which engine runs each loop, and why not a faster one."""
-        return self._plan_for_reading(fetches, feeds).explain()
+        return self._plan_for_reading(fetches, feeds).given((), self.variables.assigned)[0].explain()
 
     def source(self, fetches: Fetches = None, feeds: Feeds = None, stage: str = "python") -> str:
         """The numpy source that the python engine runs, or the program at another stage on its way to machine code.
@@ -125,13 +128,14 @@ class Session:
         if stage not in STAGES:
             raise Error(f"There is no stage {stage!r}.{suggest(str(stage), STAGES)} Use one of {', '.join(STAGES)}.")
         plan, data = (self._plan_for_reading(fetches, None), None) if feeds is None else self.prepare(fetches, feeds)
-        return plan.source(stage, data)
+        plan, given = plan.given(data or (), self.variables.assigned)
+        return plan.source(stage, None if data is None else given)
 
     def trace(
         self,
         fetches: Fetches = None,
         feeds: Feeds = None,
-        watch: Sequence[Key] | None = None,
+        watch: Sequence[Value | str] | None = None,
         *,
         timeout: float | None = None,
         max_iterations: int | None = None,
@@ -140,7 +144,8 @@ class Session:
     ) -> Trace:
         """Runs on the scheduler, and records every firing and the values of the tensors in `watch`, or of all.
 
-        A run that fails does not raise: the trace ends there, and holds the `error`.
+        A run that fails does not raise: the trace ends there, and holds the `error`. Like `debug` and `find_nan`, it
+        starts from the session's variables and leaves them as they are.
         """
         watched = [] if watch is None else self.graph.values(watch)
         debugger = self._debugger(fetches, feeds, Limits(timeout, max_iterations), watched)
@@ -176,7 +181,8 @@ class Session:
     ) -> Iterator[Any]:
         """Yields the result of `run` for each of `many_feeds`, in order, computed here or by `executor`.
 
-        At most `in_flight` feeds are taken ahead of the result last yielded. The limits hold for each item.
+        At most `in_flight` feeds are taken ahead of the result last yielded. The limits hold for each item. Items
+        that assign variables run here, one after the other.
         """
         from flowgraph.exec.mapping import map_runs
 
@@ -185,11 +191,15 @@ class Session:
         limits = {"timeout": timeout, "max_iterations": max_iterations, "threads": threads}
         return map_runs(self, fetches, many_feeds, executor, in_flight, progress, limits)
 
+    def assigns(self, fetches: Fetches) -> bool:
+        """Whether a run of these fetches may change a variable."""
+        return bool(assigned(self.graph.nodes) and assigned(needed_nodes(self._fetched(fetches))))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return (
             partial(type(self), strict=self.strict, threads=self.threads, folder=self.folder),
             (self.graph, self.engine),
-            {"series": copy(self.series)},
+            {"series": copy(self.series), "variables": copy(self.variables)},
         )
 
     def _debugger(self, fetches: Fetches, feeds: Feeds, limits: Limits, watched: Sequence[Value] = ()) -> Debugger:
@@ -198,12 +208,13 @@ class Session:
         cut = set(fed)
         also = [value.node for value in watched if value not in cut]
         plan = Plan(self._fetched(fetches), fed, "scheduler", also, folder=self.folder)
-        run = plan.start(plan.tokens(list(given.values())), limits, serial=True)
+        plan, data = plan.given(list(given.values()), self.variables.assigned)
+        run = plan.start(plan.tokens(data), limits, serial=True)
         draws = Draws(self.series.take() if plan.ranks else 0, plan.ranks)
-        return Debugger(run, draws, plan.part.graph, isinstance(fetches, Key))
+        return Debugger(run, draws, plan, isinstance(fetches, Key))
 
-    def _fetched(self, fetches: Fetches) -> list[Value]:
-        return self.graph.outputs if fetches is None else self.graph.values(_leaves(fetches))
+    def _fetched(self, fetches: Fetches) -> list[Value | Node]:
+        return list(map(self.graph.target, self.graph.outputs if fetches is None else _leaves(fetches)))
 
     def prepare(self, fetches: Fetches, feeds: Feeds) -> tuple[Plan, list[Any]]:
         """The plan for these fetches and feeds, and the fed data in its order."""
@@ -259,20 +270,22 @@ class Session:
             )
         return dict(zip(inputs if len(feeds) == len(inputs) else required, feeds))
 
-    def _new_plan(self, key: tuple[tuple[Key, ...], tuple[Key, ...]]) -> Plan:
+    def _new_plan(self, key: tuple[tuple[Key, ...], tuple[Value | str, ...]]) -> Plan:
         # A plan is a private copy, so only making one has to keep out the edits of other threads.
         with self.graph.lock:
             if self._version != self.graph.version:
                 self._plans = {}
                 self._version = self.graph.version
             if key not in self._plans:
-                fetches, feeds = ([self.graph.value(each) for each in keys] for keys in key)
+                fetches, feeds = list(map(self.graph.target, key[0])), list(map(self.graph.value, key[1]))
                 if len(set(feeds)) < len(feeds):
                     twice = next(value for index, value in enumerate(feeds) if value in set(feeds[:index]))
                     raise FeedError(f"{twice.name!r} is fed twice, under two names. Feed it once.")
                 if len(self._plans) == _MOST_PLANS:
                     del self._plans[next(iter(self._plans))]
-                self._plans[key] = Plan(fetches, feeds, self.engine, strict=self.strict, folder=self.folder)
+                self._plans[key] = Plan(
+                    fetches, feeds, self.engine, strict=self.strict, folder=self.folder, values=self.variables.assigned
+                )
             return self._plans[key]
 
     def _plan_for_reading(self, fetches: Fetches, feeds: Feeds) -> Plan:
@@ -282,7 +295,7 @@ class Session:
         values = self._fetched(fetches)
         current = self._plans.copy() if self._version == self.graph.version else {}
         for (keys, _), plan in reversed(current.items()):
-            if [id(self.graph.value(each)) for each in keys] == list(map(id, values)):
+            if [id(self.graph.target(each)) for each in keys] == list(map(id, values)):
                 return plan
         needed = [
             node for node in needed_nodes(values) if node.kind == PLACEHOLDER and "default" not in node.attributes

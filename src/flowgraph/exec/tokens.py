@@ -24,8 +24,10 @@ from flowgraph.ir.graph import (
     Node,
     Value,
 )
+from flowgraph.ir.node import VARIABLE
 from flowgraph.ir.op import Kernel
 from flowgraph.ir.trace import Path
+from flowgraph.ops.variables import ACCESSES, declarations
 
 # No token has come. It differs from a dead token, and from None, which is an empty optional or an omitted input.
 NOTHING: Any = object()
@@ -85,7 +87,7 @@ class Station:
 
     __slots__ = (
         "arity", "controls", "crosses", "due", "edges", "kernel", "kind", "node", "positions", "relay", "template",
-        "untaken", "width", "won_by",
+        "untaken", "uses_variable", "width", "won_by",
     )  # fmt: skip
 
     def __init__(self, node: Node) -> None:
@@ -97,7 +99,7 @@ class Station:
         slots = [None if value is None else literal_token(value) for value in node.inputs]
         slots += [NOTHING] * len(self.controls)
         self.template: list[Any] = [*slots, sum(each is NOTHING for each in slots), None]
-        self.crosses = False
+        self.crosses, self.uses_variable = False, node.kind == VARIABLE or node.kind in ACCESSES
         if node.kind in (ENTER, EXIT, NEXT_ITERATION):
             self.relay: Station = copy(self)
             self.relay.kind, self.crosses = RELAY, True
@@ -126,6 +128,8 @@ class Netlist:
 
     def __init__(self, frames: Frames, fetches: Sequence[Value]) -> None:
         self.frames, self.fetches = frames, fetches
+        self.variables = declarations(frames.reads_in)
+        self._places = {item: at for frame in frames.all if frame.accesses for at, item in enumerate(frame.order)}
         stations = {node: Station(node) for node in frames.reads_in}
         for node, station in stations.items():
             for slot, value in enumerate(node.inputs):
@@ -138,6 +142,13 @@ class Netlist:
                 stations[value.node].edges.append((value.port, None, position))
         self.sources = [each for each in stations.values() if each.kind != MERGE and not each.template[MISSING]]
         self.exits = {frame: [stations[node] for node in frame.of_kind(EXIT)] for frame in frames.all}
+
+    def turn(self, access: Node, iteration: Iteration) -> tuple[int, ...]:
+        """A key that sorts the accesses of a run into the order in which they happen."""
+        key: tuple[int, ...] = (iteration.number, self._places[access])
+        while (parent := iteration.instance.parent) is not None:
+            key, iteration = (parent.number, self._places[iteration.instance.frame], *key), parent
+        return key
 
 
 class Iteration:

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from flowgraph.exec.plan import Plan
 from flowgraph.exec.scheduler import Firing, Run
 from flowgraph.exec.tokens import Dead
 from flowgraph.exec.values import results
 from flowgraph.ir.containers import TensorList
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.errors import Error, FeedError, suggest
-from flowgraph.ir.graph import ENTER, EXIT, NEXT_ITERATION, Graph, Value
+from flowgraph.ir.graph import ENTER, EXIT, NEXT_ITERATION, Value
 from flowgraph.ir.trace import Cost, Event, Path, Trace, copy_in
 from flowgraph.ops.draws import Draws
 
@@ -46,8 +47,8 @@ class _Snapshots(Mapping[int, Any]):
 class Debugger:
     """A run that waits for you. Iterate over it for its firings, or move it on with the methods below."""
 
-    def __init__(self, run: Run, draws: Draws, graph: Graph, is_single: bool) -> None:
-        self.graph = graph
+    def __init__(self, run: Run, draws: Draws, plan: Plan, is_single: bool) -> None:
+        self.graph, self._plan = plan.part.graph, plan
         self._run, self._draws, self._is_single = run, draws, is_single
         self._firings = run.firings()
         self._latest: dict[Value, Any] = {}
@@ -78,7 +79,7 @@ class Debugger:
             return None if depth is None else path[: depth + 1]
 
         current = None
-        while self._run.ready and self._error is None:
+        while (self._run.ready or self._run.give_turn()) and self._error is None:
             coming = iteration_of(self._run.coming().path())
             if current is not None and coming not in (None, current):
                 break
@@ -106,7 +107,7 @@ class Debugger:
         if self._error is not None:
             raise self._error
         with np.errstate(all="ignore"), self._draws:
-            values = results(self._run.results())
+            values = self._plan.filled(results(self._run.results()))
         return values[0] if self._is_single else values
 
     def fire(self) -> tuple[Firing, Event] | None:

@@ -118,6 +118,13 @@ class Graph:
             return [self.value(keys)]
         return [self.value(key) for key in keys]
 
+    def target(self, key: Node | Value | str) -> Node | Value:
+        """What a fetch means: a value or, to be run for its effects, a node or the name of one without outputs."""
+        node = self.by_name.get(key) if isinstance(key, str) and key not in self.aliases else None
+        if node is not None and not (node.outputs or node.op.problem):
+            return node
+        return self.node(key) if isinstance(key, Node) else self.value(key)
+
     def node(self, key: Node | Value | str) -> Node:
         """A node, given itself, its name or one of its outputs."""
         if isinstance(key, str) and key in self.by_name:

@@ -25,6 +25,7 @@ MERGE = "flowgraph.Merge"
 NEXT_ITERATION = "flowgraph.NextIteration"
 PLACEHOLDER = "flowgraph.Placeholder"
 SWITCH = "flowgraph.Switch"
+VARIABLE = "flowgraph.Variable"
 WIDEN = "flowgraph.Widen"
 
 

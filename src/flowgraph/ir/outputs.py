@@ -5,9 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from flowgraph.ir.node import ENTER, EXIT, LITERAL, LOOP_COND, NEXT_ITERATION, PLACEHOLDER, SWITCH, Node, Value
+from flowgraph.ir.node import (
+    ENTER,
+    EXIT,
+    LITERAL,
+    LOOP_COND,
+    NEXT_ITERATION,
+    PLACEHOLDER,
+    SWITCH,
+    VARIABLE,
+    Node,
+    Value,
+)
 
-_NEVER_RESULTS = frozenset({PLACEHOLDER, LITERAL, "Constant", ENTER, SWITCH, NEXT_ITERATION, LOOP_COND})
+_NEVER_RESULTS = frozenset({PLACEHOLDER, VARIABLE, LITERAL, "Constant", ENTER, SWITCH, NEXT_ITERATION, LOOP_COND})
 _UNNAMED_EXIT = re.compile(r"\bExit(_\d+)?$")
 # The name of the node that gives an entry of `tensor.shape`.
 SIZE_NAME = "size_of_axis"

@@ -101,6 +101,7 @@ class Syntax:
     sum, prod, mean, max, min, any, all = map(_method, ("sum", "prod", "mean", "max", "min", "any", "all"))
     argmax, argmin, squeeze, ravel, flatten = map(_method, ("argmax", "argmin", "squeeze", "ravel", "ravel"))
     take, round, swapaxes, var, std = map(_method, ("take", "round", "swapaxes", "var", "std"))
+    assign, assign_add = map(_method, ("assign", "assign_add"))
 
     def __divmod__(self, other: Any) -> tuple[Value, Value]:
         return self // other, self % other

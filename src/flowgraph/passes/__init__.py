@@ -6,6 +6,18 @@ from flowgraph.passes.pipeline import optimise
 from flowgraph.passes.printing import to_text
 from flowgraph.passes.safety import cannot_fail
 from flowgraph.passes.steps import decompose, emitted, output_types
+from flowgraph.passes.variables import thread_variables
 from flowgraph.passes.verifier import verify
 
-__all__ = ["cannot_fail", "decompose", "emitted", "expand", "folded", "optimise", "output_types", "to_text", "verify"]
+__all__ = [
+    "cannot_fail",
+    "decompose",
+    "emitted",
+    "expand",
+    "folded",
+    "optimise",
+    "output_types",
+    "thread_variables",
+    "to_text",
+    "verify",
+]

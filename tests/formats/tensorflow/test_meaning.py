@@ -176,10 +176,10 @@ def test_the_gradient_through_a_window_without_positions_is_zero(op, inputs, sha
     np.testing.assert_array_equal(result, np.zeros(shape, "f"), strict=True)
 
 
-def test_a_variable_says_how_to_freeze_and_can_be_fed():
+def test_a_variable_without_a_value_says_so_and_can_be_fed():
     graph = load(node("w", "VariableV2", dtype=FLOAT), node("y", "Neg", "w"))
     assert run(graph, "y", w=2) == -2
-    with pytest.raises(fg.GraphError, match=r"not frozen.*convert_variables_to_constants"):
+    with pytest.raises(fg.RunError, match="the variable 'w' has no value yet"):
         run(graph, "y")
 
 

@@ -15,8 +15,9 @@ from flowgraph.formats.tensorflow.flows import find_flows
 from flowgraph.formats.tensorflow.gating import gate
 from flowgraph.formats.tensorflow.inert import significant
 from flowgraph.formats.tensorflow.library import Library
+from flowgraph.formats.tensorflow.references import dereferenced, note_references
 from flowgraph.formats.tensorflow.site import Site, each_of
-from flowgraph.formats.tensorflow.stand_ins import stand_in_for, why_unsupported
+from flowgraph.formats.tensorflow.stand_ins import stand_in_for
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import LITERAL, PENDING, Graph, Node, Value, meant
 from flowgraph.ir.types import ListType
@@ -74,6 +75,8 @@ class Importer:
         self.builder = GraphBuilder()
         self.graph = self.builder.graph
         self.assumptions: list[tuple[str, Callable[[], Any], Any]] = []
+        # The tensors that stand for reference variables.
+        self.references: set[Value] = set()
 
     def build(self) -> Graph:
         main = Invocation(self.library.main)
@@ -140,7 +143,8 @@ class Importer:
         record, controls, assumed = site.record, list(site.controls), len(self.assumptions)
         try:
             with self.graph.transaction():
-                values, node = self._translated(site, inputs)
+                values, node = self._translated(site, dereferenced(site, inputs))
+                note_references(site, inputs, values)
         except (BuildError, *_MALFORMED) as error:
             problem = str(error) if isinstance(error, BuildError) else f"its inputs or attrs are malformed ({error})"
             del self.assumptions[assumed:]
@@ -159,7 +163,7 @@ class Importer:
         """The outputs, and the node that gets the op's name."""
         record, first = site.record, len(self.graph.nodes)
         if (entry := record.translation) is None:
-            raise BuildError(why_unsupported(record.op))
+            raise BuildError("it has no translation")
         wanted = [name for name, each in entry.signature.parameters.items() if each.kind is each.KEYWORD_ONLY]
         attrs = {name: site.attr(name) for name in wanted if name in record.attr}
         entry.signature.bind(site, *inputs, **attrs)

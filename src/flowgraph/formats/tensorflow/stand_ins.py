@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from flowgraph.formats.stand_ins import typed_stand_in
 from flowgraph.formats.tensorflow.attributes import type_name
 from flowgraph.formats.tensorflow.bodies import Record
@@ -19,16 +17,8 @@ HOW_TO_FREEZE = (
     "`tf.compat.v1.graph_util.convert_variables_to_constants(session, session.graph_def, output_names)`."
 )
 
-_VARIABLES = re.compile("Variable|VariableV2|VarHandleOp")
-_USES_OF_VARIABLES = re.compile("(Assign|Resource|Apply|Restore).*|.*Variable.*")
 # The attrs that may tell the type of an output, the likeliest first.
 _TYPE_ATTRS = ("out_type", "output_type", "Tout", "output_types", "DstT", "dtype", "T")
-
-
-def why_unsupported(op: str) -> str:
-    if _VARIABLES.fullmatch(op):
-        return f"the graph is not frozen. {HOW_TO_FREEZE}"
-    return "it uses a variable, so freeze the graph" if _USES_OF_VARIABLES.fullmatch(op) else "it has no translation"
 
 
 def stand_in_for(record: Record, problem: str) -> Op:
@@ -42,7 +32,6 @@ def stand_in_for(record: Record, problem: str) -> Op:
         _likeliest([each[port] for each in own if len(each) == record.outputs], told[port])
         for port in range(record.outputs)
     ]
-    types = [UNKNOWN] if record.op == "VarHandleOp" else types
     return typed_stand_in(record.op, "tensorflow", 1, problem.removesuffix("."), (), types)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from flowgraph.formats.tensorflow.attributes import RESOURCE, dtype_of
 from flowgraph.formats.tensorflow.gating import waiting_for
 from flowgraph.formats.tensorflow.site import Site
-from flowgraph.formats.tensorflow.stand_ins import why_unsupported
 from flowgraph.formats.tensorflow.table import translates
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.errors import BuildError
@@ -70,7 +69,7 @@ def _placeholder(t: Site, *, dtype: str, shape: Shape | None = None) -> Any:
     if t.name.startswith("unused_control_flow_input"):
         raise BuildError("it is no input of the model, but was left behind by freezing")
     if dtype == RESOURCE:
-        raise BuildError(why_unsupported("Variable"))
+        raise BuildError("it is a handle, which cannot be fed. Save the variable along with the graph")
     return t.b.placeholder("input", dtype_of(dtype), shape)
 
 

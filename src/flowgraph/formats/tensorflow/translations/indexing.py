@@ -27,7 +27,7 @@ def _tuples(t: Site, indices: Value) -> Any:
 
 
 @translates("Gather GatherV2")
-def _gather(t: Site, x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0) -> Any:
+def gather(t: Site, x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0) -> Any:
     along = 0 if axis is None else t.constant(axis, "axis")
     if not batch_dims:
         return t.op("Gather", x, checked(t, indices), axis=along)
@@ -48,12 +48,12 @@ def _require_errors(bad_indices_policy: str) -> None:
 
 
 @translates("GatherNd")
-def _gather_nd(t: Site, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Any:
+def gather_nd(t: Site, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Any:
     _require_errors(bad_indices_policy)
     return t.op("GatherND", x, _tuples(t, indices))
 
 
-def _scatter(reduction: str, t: Site, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = "") -> Any:
+def scatter(reduction: str, t: Site, x: Value, indices: Value, updates: Value, *, bad_indices_policy: str = "") -> Any:
     _require_errors(bad_indices_policy)
     if reduction == "sub":
         reduction, updates = "add", t.like(0, updates) - updates
@@ -64,19 +64,19 @@ def _scatter(reduction: str, t: Site, x: Value, indices: Value, updates: Value, 
 
 
 for _name, _reduction in {"Update": "none", "Add": "add", "Sub": "sub", "Max": "max", "Min": "min"}.items():
-    translates(f"TensorScatter{_name}", _reduction)(_scatter)
+    translates(f"TensorScatter{_name}", _reduction)(scatter)
 
 
 @translates("ScatterNd")
 def _scatter_nd(t: Site, indices: Value, updates: Value, shape: Value, *, bad_indices_policy: str = "") -> Any:
     zeros = t.full(shape, 0, t.dtype(updates))
-    return _scatter("add", t, zeros, indices, updates, bad_indices_policy=bad_indices_policy)
+    return scatter("add", t, zeros, indices, updates, bad_indices_policy=bad_indices_policy)
 
 
 @translates("SparseToDense")
 def _densify(t: Site, indices: Value, shape: Value, values: Value, default: Value) -> Any:
     places = t.reshape(indices, -1, t.sizes(shape))
-    return _scatter(
+    return scatter(
         "none", t, t.op("Expand", default, t.int64(shape)), places, t.op("Expand", values, t.sizes(places, 0, 1))
     )
 
@@ -126,7 +126,7 @@ def _segments(reduction: str, t: Site, x: Value, ids: Value) -> Any:
 
 
 def _sparse_segments(reduction: str, t: Site, x: Value, indices: Value, ids: Value) -> Any:
-    return _segments(reduction, t, _gather(t, x, indices), ids)
+    return _segments(reduction, t, gather(t, x, indices), ids)
 
 
 for _name, _reduction in {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}.items():

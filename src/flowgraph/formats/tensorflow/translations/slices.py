@@ -86,7 +86,7 @@ def _written(t: Site, x: Value, begin: Value, end: Value, strides: Value, update
 
 
 @translates("TensorStridedSliceUpdate")
-def _update(t: Site, x: Value, begin: Value, end: Value, strides: Value, update: Value) -> Any:
+def with_slice(t: Site, x: Value, begin: Value, end: Value, strides: Value, update: Value) -> Any:
     return _written(t, x, begin, end, strides, update, **_masks(t))
 
 
