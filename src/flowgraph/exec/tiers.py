@@ -58,8 +58,8 @@ class Candidate:
         self.job: Job | None = None
 
     @cached_property
-    def _cost(self) -> float:
-        return _PROGRAM_COST + _STEP_COST * sum(1 for _ in walk(self.versions.program.block))
+    def _steps_cost(self) -> float:
+        return _STEP_COST * sum(1 for _ in walk(self.versions.program.block))
 
     def note_python(self, seconds: float, count: int) -> None:
         self.spent, self.samples, self.pace = self.spent + seconds, self.samples + 1, min(self.pace, seconds / count)
@@ -72,9 +72,11 @@ class Candidate:
     @property
     def is_due(self) -> bool:
         """Each compilation makes the next wait longer."""
-        cost = self._cost + _IMPORT_COST * ("flowgraph.compiler.pipeline" not in sys.modules)
-        # A program that has run several times is likely to run many more. A loop may end at any moment.
-        price = cost / (3 if self.is_loop else 16) * 2 ** min(self.versions.compilations / 4, 100)
+        start = _PROGRAM_COST + _IMPORT_COST * ("flowgraph.compiler.pipeline" not in sys.modules)
+        # A loop may end at any moment. A small program that has run several times is likely to run many more and to
+        # gain a hundredfold, while a large one spends more of its time in numpy already.
+        price = (start + self._steps_cost) / 3 if self.is_loop else start / 16 + self._steps_cost
+        price *= 2 ** min(self.versions.compilations / 4, 100)
         return self.samples >= 2 and self.spent >= price and not (self.job and self.job.is_running)
 
     def version(self, arguments: Sequence[Argument]) -> Version | None:

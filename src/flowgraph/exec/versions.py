@@ -69,7 +69,7 @@ class Versions:
         from flowgraph.compiler import pipeline
 
         try:
-            return self._declared and pipeline.delegations(self.program, self._declared)
+            return None if self._declared is None else pipeline.delegations(self.program, self._declared)
         except Declined as reason:
             return str(reason)
         except Unpinned:

@@ -100,10 +100,10 @@ def _by_squares(builder: Builder, row: Expr, column: Expr, load: Expr, parts: Se
             for at, vector in enumerate(turned):
                 builder.store(square.flat(lanes_from(at * size, size).positions), vector)
             lanes = lanes_from(left, size, columns)
-            for at in builder.loop(rows):
+            for line in builder.loop(rows):
                 known = {
-                    load: square.flat(lanes_from(at * size, size).positions),
-                    row: top + at,
+                    load: square.flat(lanes_from(line * size, size).positions),
+                    row: top + line,
                     column: lanes.positions,
                 }
                 builder.put(list(map(masking(lanes.mask, vectors_only=True), map(Rewriter(known), parts))))

@@ -41,7 +41,7 @@ _FILTERS: dict[str, tuple[Callable[[Expr, float], Expr], int]] = {
 }
 
 
-class _Target(NamedTuple):
+class _Resized(NamedTuple):
     """The new size of an axis, and its scale as `up / down`."""
 
     size: Size
@@ -59,32 +59,32 @@ def _whole(value: Expr) -> Size:
     return checked_shape([int(bounded.data) if bounded.op == "const" else bounded.astype(INT64)])[0]
 
 
-def _by_scale(old: Size, scale: float) -> _Target:
+def _by_scale(old: Size, scale: float) -> _Resized:
     """As `as_meant` does, for a size that may be a symbol."""
     check(0 < scale < math.inf)
     if scale.is_integer() and scale <= MOST_ELEMENTS:
-        return _Target(checked_shape([old * int(scale)])[0], _real(int(scale)), _real(1))
+        return _Resized(checked_shape([old * int(scale)])[0], _real(int(scale)), _real(1))
     length = maximum(_real(old), 1)
     nearest = apply("rint", length * scale)
     is_meant = equal((nearest / length).astype(FLOAT32), scale)
     up, down = (where(is_meant, a, _real(b)) for a, b in zip((nearest, length), as_meant(scale).as_integer_ratio()))
-    return _Target(_whole(_real(old) * up / down), up, down)
+    return _Resized(_whole(_real(old) * up / down), up, down)
 
 
-def _by_sizes(old: Sequence[Size], given: Sequence[Expr], policy: str) -> list[_Target]:
+def _by_sizes(old: Sequence[Size], given: Sequence[Expr], policy: str) -> list[_Resized]:
     sizes = checked_shape(given)
     check(all_of((wrap(a) > 0) | equal(b, 0) for a, b in zip(old, sizes)))
-    targets = [_Target(new, _real(new), _real(maximum(size, 1))) for size, new in zip(old, sizes)]
+    targets = [_Resized(new, _real(new), _real(maximum(size, 1))) for size, new in zip(old, sizes)]
     if not (sign := choice("keep_aspect_ratio_policy", policy, {"stretch": 0, "not_larger": 1, "not_smaller": -1})):
         return targets
     _, up, down = targets[0]
     for each in targets[1:]:
         wins = (each.up * down - up * each.down) * sign < 0
         up, down = where(wins, each.up, up), where(wins, each.down, down)
-    return [_Target(_whole((2 * _real(size) * up + down) / (2 * down)), up, down) for size in old]
+    return [_Resized(_whole((2 * _real(size) * up + down) / (2 * down)), up, down) for size in old]
 
 
-def _targets(x: Tensor, scales: Tensor | None, sizes: Tensor | None, options: Mapping[str, Any]) -> dict[int, _Target]:
+def _targets(x: Tensor, scales: Tensor | None, sizes: Tensor | None, options: Mapping[str, Any]) -> dict[int, _Resized]:
     axes = axes_of(options.get("axes") or range(x.ndim), x.ndim)
     old, given = [x.shape[axis] for axis in axes], [each for each in (scales, sizes) if each and each.size != 0]
     check(len(given) == 1)
@@ -94,7 +94,7 @@ def _targets(x: Tensor, scales: Tensor | None, sizes: Tensor | None, options: Ma
     return dict(zip(axes, _by_sizes(old, integers(given[0]), options["keep_aspect_ratio_policy"])))
 
 
-class _Axis:
+class _Sampling:
     """Where the outputs of an axis lie in the input."""
 
     def __init__(self, scaling: Scaling, size: Size, mode: str, is_kept: Expr) -> None:
@@ -118,8 +118,10 @@ class _Axis:
         return expr.holds(self.scaling.up < self.scaling.down)
 
 
-def _nearest(x: Tensor, axes: Mapping[int, _Axis], shape: Sequence[Size], rounding: Callable[[Expr], Expr]) -> Tensor:
-    def pixels(axis: _Axis) -> Tensor:
+def _nearest(
+    x: Tensor, axes: Mapping[int, _Sampling], shape: Sequence[Size], rounding: Callable[[Expr], Expr]
+) -> Tensor:
+    def pixels(axis: _Sampling) -> Tensor:
         return compute([axis.size], lambda index: axis.pixel(rounding(axis.place(index))))
 
     tables = {index: pixels(axis) for index, axis in axes.items()}
@@ -128,7 +130,7 @@ def _nearest(x: Tensor, axes: Mapping[int, _Axis], shape: Sequence[Size], roundi
     )
 
 
-def _filtered(x: Tensor, index: int, axis: _Axis, options: Mapping[str, Any]) -> Tensor:
+def _filtered(x: Tensor, index: int, axis: _Sampling, options: Mapping[str, Any]) -> Tensor:
     """Interpolates along one axis. Antialiasing widens the filter by as much as the axis shrinks."""
     weigh, radius = choice("mode", options["mode"], _FILTERS)
     narrowing = expr.minimum(axis.scaling.up / axis.scaling.down, 1) if options["antialias"] else _real(1)
@@ -174,7 +176,7 @@ def _resize(
         scaling = Scaling(_real(x.shape[index]), _real(size), up, down, _real(equal(size, 1))).within(*region)
         is_kept = is_unchanged | (are_same[index] & (up is down or equal(up, down)) & (region == _WHOLE))
         if not expr.holds(is_kept):
-            axes[index] = _Axis(scaling, size, mode, is_kept)
+            axes[index] = _Sampling(scaling, size, mode, is_kept)
     if 0 in shape:
         return filled(shape, expr.zero(x.dtype))
     if options["mode"] == "nearest":
@@ -188,7 +190,7 @@ def _resize(
     return elementwise(lambda each: apply("rint", each).astype(x.dtype), y) if y.dtype != x.dtype else y
 
 
-def _extrapolated(y: Tensor, axes: Mapping[int, _Axis], value: float) -> Tensor:
+def _extrapolated(y: Tensor, axes: Mapping[int, _Sampling], value: float) -> Tensor:
     def element(*at: Expr) -> Expr:
         is_inside = all_of(axis.is_inside(axis.place(at[index])) for index, axis in axes.items())
         return where(is_inside, y[at], expr.number(value, FLOAT64).astype(y.dtype))

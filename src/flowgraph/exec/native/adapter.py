@@ -45,7 +45,7 @@ _C_CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
 _SMALLEST_KEPT = 1 << 17
 _METH_FASTCALL = 0x80
 
-_copies: WeakValueDictionary[object, Array] = WeakValueDictionary()
+_copies: WeakValueDictionary[Any, Array] = WeakValueDictionary()
 
 
 def canonical(dtype: DType) -> DType:

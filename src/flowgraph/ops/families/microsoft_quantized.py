@@ -212,9 +212,9 @@ def embed(b: Emitter, ids: Any, segment_ids: Any, *rest: Any, epsilon: float = 1
     def rows_of(table: Any, rows: Any) -> Any:
         return b.op("DequantizeLinear", b.op("Gather", table[0], rows), *table[1:])
 
-    tables = [None if each[0] is None else each for each in tables]
-    weights = [b.op("DequantizeLinear", *each) for each in (gamma, beta)]
-    return embedded(b, rows_of, ids, segment_ids, *tables, *weights, rest[5], epsilon=epsilon)[:2]
+    words, positions, segments = (None if each[0] is None else each for each in tables)
+    scale, bias = (b.op("DequantizeLinear", *each) for each in (gamma, beta))
+    return embedded(b, rows_of, ids, segment_ids, words, positions, segments, scale, bias, rest[5], epsilon=epsilon)[:2]
 
 
 def _fields(b: Emitter, octets: Any, bits: int) -> Any:

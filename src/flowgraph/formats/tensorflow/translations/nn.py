@@ -37,7 +37,7 @@ def _spatial(entries: Sequence[Any], data_format: str, neutral: Any = 1) -> list
 
 
 @frozen
-class _Window:
+class _Sliding:
     """The attrs that convolutions and pools share."""
 
     data_format: str
@@ -47,7 +47,7 @@ class _Window:
     pads: list[int]
 
     @classmethod
-    def of(cls, t: Site, strides: Sequence[int] = ()) -> _Window:
+    def of(cls, t: Site, strides: Sequence[int] = ()) -> _Sliding:
         data_format = t.attr("data_format", "NDHWC" if "3D" in t.record.op else "NHWC")
         explicit = t.attr("explicit_paddings", ())
         pairs = _spatial(list(zip(explicit[::2], explicit[1::2])), data_format, (0, 0))
@@ -72,7 +72,7 @@ class _Window:
         return before, excess - before
 
 
-def _filters(t: Site, weights: Value, window: _Window) -> tuple[Any, int]:
+def _filters(t: Site, weights: Value, window: _Sliding) -> tuple[Any, int]:
     """The weights in ONNX's layout, and the number of groups if the op is depthwise."""
     count = len(window.strides)
     if not t.record.op.startswith("Depthwise"):
@@ -83,7 +83,7 @@ def _filters(t: Site, weights: Value, window: _Window) -> tuple[Any, int]:
 
 @translates("Conv2D Conv3D DepthwiseConv2dNative")
 def _convolution(t: Site, x: Value, weights: Value) -> Any:
-    window = _Window.of(t)
+    window = _Sliding.of(t)
     filters, groups = _filters(t, weights, window)
     channels, per_group = t.known_size(x, window.data_format.index("C")), t.known_size(weights, -2)
     if groups == 1 and channels and per_group:
@@ -93,7 +93,7 @@ def _convolution(t: Site, x: Value, weights: Value) -> Any:
     return in_layout(t, result, window.data_format)
 
 
-def _spread(t: Site, window: _Window, image: Value, filters: Value, groups: int, sizes: Value) -> Any:
+def _spread(t: Site, window: _Sliding, image: Value, filters: Value, groups: int, sizes: Value) -> Any:
     """A transposed convolution, with the channels first, to an image of these sizes."""
     whole = t.op("ConvTranspose", image, filters, group=groups, strides=window.strides, dilations=window.dilations)
     before, after = window.margins(t.sizes(whole, 2) - t.int64(sizes))
@@ -102,7 +102,7 @@ def _spread(t: Site, window: _Window, image: Value, filters: Value, groups: int,
 
 @translates("Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput")
 def _transposed_convolution(t: Site, shape: Value, weights: Value, x: Value) -> Any:
-    window = _Window.of(t)
+    window = _Sliding.of(t)
     image = channels_first(t, x, window.data_format)
     sizes = shape if t.known_size(shape, 0) == len(window.axes) else t.op("Gather", shape, window.axes)
     return in_layout(t, _spread(t, window, image, *_filters(t, weights, window), sizes), window.data_format)
@@ -111,7 +111,7 @@ def _transposed_convolution(t: Site, shape: Value, weights: Value, x: Value) -> 
 @translates("Conv2DBackpropFilter")
 def _filter_gradient(t: Site, x: Value, shape: Value, gradient: Value) -> Any:
     """A convolution of the image with the gradient, in which the batch and the channels swap roles."""
-    window, sizes = _Window.of(t), t.int64(shape)
+    window, sizes = _Sliding.of(t), t.int64(shape)
     order = [window.data_format.index(letter) for letter in "CNHW"]
     image, filters = (t.op("Transpose", each, perm=order) for each in (x, gradient))
     # An empty gradient would be a window without taps, so it gets a row of zeros.
@@ -125,7 +125,7 @@ def _filter_gradient(t: Site, x: Value, shape: Value, gradient: Value) -> Any:
 
 def _pool(op: str, t: Site, x: Value, *operands: Value, ksize: tuple[int, ...] = ()) -> Any:
     sizes, strides = [t.constant(each, "window") for each in operands] or (ksize, ())
-    window = _Window.of(t, strides)
+    window = _Sliding.of(t, strides)
     # Only in two dimensions does TensorFlow always skip NaN.
     image = channels_first(
         t, t.at_least_lowest(x) if t.record.op in ("MaxPool", "MaxPoolV2") else x, window.data_format
@@ -140,7 +140,7 @@ translates("AvgPool AvgPool3D", "AveragePool")(_pool)
 
 @translates("MaxPoolGrad")
 def _max_pool_gradient(t: Site, x: Value, pooled: Value, gradient: Value, *, ksize: tuple[int, ...]) -> Any:
-    window = _Window.of(t)
+    window = _Sliding.of(t)
     image, shares = (channels_first(t, each, window.data_format) for each in (t.at_least_lowest(x), gradient))
     kernel = _spatial(ksize, window.data_format)
     _, places = t.op("MaxPool", image, kernel_shape=kernel, outputs=2, **window.attributes())
@@ -151,7 +151,7 @@ def _max_pool_gradient(t: Site, x: Value, pooled: Value, gradient: Value, *, ksi
 
 @translates("AvgPoolGrad")
 def _average_pool_gradient(t: Site, shape: Value, gradient: Value, *, ksize: tuple[int, ...]) -> Any:
-    window = _Window.of(t)
+    window = _Sliding.of(t)
     shares, sizes = channels_first(t, gradient, window.data_format), t.op("Gather", shape, window.axes)
     box = t.full(t.vector(1, 1, _spatial(ksize, window.data_format)), 1, t.dtype(gradient))
     counts = t.op("Conv", t.full(t.vector(1, 1, sizes), 1, t.dtype(gradient)), box, **window.attributes())
