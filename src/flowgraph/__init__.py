@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from flowgraph.programs.arrays import arange, asarray, eye, full, ones, zeros
     from flowgraph.programs.batching import vmap
     from flowgraph.programs.control import cond, fori_loop, scan, while_loop
-    from flowgraph.programs.derivatives import grad, jvp, value_and_grad
+    from flowgraph.programs.derivatives import grad, jvp, stop_gradient, value_and_grad
     from flowgraph.programs.function import function
     from flowgraph.viz import to_dot, to_html
 
@@ -27,7 +27,7 @@ __all__ = [
     "PENDING", "BuildError", "Error", "Fault", "FeedError", "FileError", "Graph", "GraphBuilder", "GraphError",
     "LimitError", "MapType", "Node", "OptionalType", "RunError", "SequenceType", "Session", "TensorType", "Value",
     "arange", "asarray", "check", "cond", "eye", "fori_loop", "full", "function", "grad", "jvp", "load", "ones", "ops",
-    "save", "scan", "to_dot", "to_html", "value_and_grad", "vmap", "while_loop", "zeros",
+    "save", "scan", "stop_gradient", "to_dot", "to_html", "value_and_grad", "vmap", "while_loop", "zeros",
 ]  # fmt: skip
 
 # Imported on first use, so that building and running a graph starts quickly.
@@ -36,7 +36,7 @@ _HOMES = {
     "programs.arrays": ("arange", "asarray", "eye", "full", "ones", "zeros"),
     "programs.batching": ("vmap",),
     "programs.control": ("cond", "fori_loop", "scan", "while_loop"),
-    "programs.derivatives": ("grad", "jvp", "value_and_grad"),
+    "programs.derivatives": ("grad", "jvp", "stop_gradient", "value_and_grad"),
     "programs.function": ("function",),
     "viz": ("to_dot", "to_html"),
 }

@@ -133,6 +133,19 @@ def test_functions_call_each_other_and_work_on_a_builder():
     assert fg.Session(b.graph).run(double(b.placeholder("x", "int32", ())), {"x": 5}) == 10
 
 
+def test_an_array_is_a_tensor_in_a_function_that_another_calls():
+    pick = fg.function(lambda table, i: table[i])
+    assert fg.function(lambda i: pick(np.array([5, 6]), i))(1) == 6
+
+
+def test_a_transformation_by_itself_sees_outer_variables_change():
+    scale = np.ones(())
+    slope = fg.grad(lambda x: scale * x)
+    assert slope(1.0) == 1
+    scale[...] = 2
+    assert slope(1.0) == 2
+
+
 def test_outside_a_graph_things_run_at_once():
     assert fg.fori_loop(0, 4, lambda i, s: [s + i], [0]) == [6]
     assert_array_equal(fg.zeros(2), np.zeros(2), strict=True)
@@ -177,6 +190,7 @@ def test_a_gradient_in_a_loop_fits_a_line(function):
 def test_the_options_of_grad():
     (value, aux), slopes = fg.value_and_grad(lambda x, y: (x * y * y, {"x": x}), (0, 1), has_aux=True)(2.0, 3.0)
     assert (value, aux, slopes) == (18, {"x": 2}, (9, 12))
+    assert fg.grad(lambda x: x * fg.stop_gradient({"x": x})["x"])(3.0) == 3
     assert fg.grad(fg.grad(lambda x: x**3))(2.0) == 12
     assert fg.function(lambda x: fg.grad(lambda w: w * x)(x))(5.0) == 5
 

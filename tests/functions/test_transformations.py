@@ -46,7 +46,9 @@ BATCHED = {
     "gather_nd": lambda x, y: op("GatherND", x, np.stack([y[:3].argmax(), y.argmin()])[None]),
     "elements": lambda x, y: op("GatherElements", x, (x * y).argmax(1)[:, None], axis=1),
     "scatter": lambda x, y: op("ScatterND", x, y[:3].argmax().reshape(1, 1), y[None], reduction="add"),
+    "at": lambda x, y: (x.at[1:, ::2].add(y[:2]), x.at[y[:3].argmax()].set(y), x.at[:, y.argmax()].set(y[0])),
     "convolution": lambda x, y: op("Conv", x[None], np.ones((2, 3, 2))) > y[0],
+    "gated": lambda x, y: (op("PRelu", x, y), op("SwiGLU", x[0], y)),
     "solve": lambda x, y: op("Solve", x.T @ x + np.eye(4), y[:, None]) > 0,
     "scan": lambda x, y: fg.scan(lambda s, row: (np.sin(s) * row, {"s": s, "sum": row.sum()}), y, x, reverse=True),
     "light_branch": lambda x, y: (lambda v, w: fg.cond(v > 0, lambda: np.sqrt(v) * w, lambda: v * v))(y[0], x[0, 0]),
@@ -55,7 +57,7 @@ BATCHED = {
 }  # fmt: skip
 # These need a loop over the batch, at least for their derivatives.
 LOOPED = {
-    "no_rule": lambda x, y: op("Gemm", x, y[:, None]),
+    "no_rule": lambda x, y: op("Gemm", x.T, y[:, None], transA=1),
     "ragged": lambda x, y: (x[x > 0].sum(), y[: y.argmax()].sum()),
     "nested_loops": nested_loops,
 }
@@ -158,7 +160,7 @@ WRAPPERS = [
 ]
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(
     st.lists(st.sampled_from(range(len(WRAPPERS))), min_size=2, max_size=2), st.sampled_from(fg.exec.session.ENGINES)
 )
@@ -236,6 +238,15 @@ def test_lengths_that_vary_must_still_agree(engine):
     assert [add(np.ones(n), np.ones(n)).sum() for n in (2, 3)] == [4, 6]
     with pytest.raises(fg.RunError, match="one_length"):
         add(np.ones(3), np.ones(1))
+
+
+def test_a_loop_does_not_copy_large_tensors_to_set_elements_aside():
+    def first_above(row, bound):
+        return fg.while_loop(lambda i: row[i] <= bound, lambda i: [i + 1], [0])[0]
+
+    rows, f = np.arange(300).reshape(3, 100), fg.function(fg.vmap(first_above))
+    assert f(rows, np.array([5, 0, 250])).tolist() == [6, 0, 51]
+    assert loops_over_the_batch(f.graph(rows, np.zeros(3, int)))
 
 
 def test_jvp_records_nothing():

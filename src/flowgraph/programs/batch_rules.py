@@ -247,7 +247,7 @@ def _numbered(s: BatchSite, tuples: Value, rank: int) -> Any:
 
 def _scatter_nd(s: BatchSite) -> Any:
     x, tuples, updates = s.inputs(0, 1, 2)
-    return s.again([x, _numbered(s, tuples, s.rank(1)), updates])
+    return s.again([x, _numbered(s, tuples.astype("int64"), s.rank(1)), updates])
 
 
 def _scatter_add(s: BatchSite) -> Any:
@@ -260,6 +260,14 @@ def _scatter_add(s: BatchSite) -> Any:
     tuples = _numbered(s, s.op("Unsqueeze", indices.astype("int64"), [-1]), s.rank(1) + 1)
     terms = _permuted(s.batch.b, updates, _indices_first(axis, s.rank(1), s.rank(2)))
     return s.moved(s.op("ScatterND", s.moved(zeros, axis, 1, rank), tuples, terms, reduction="add"), 1, axis, rank)
+
+
+def _update_slice(s: BatchSite) -> Any:
+    x, _, *numbers = s.inputs(0, 1)
+    rank = s.rank(0) - s["pattern"].count("i") + s["pattern"].count("+")
+    if s.rank(1) > rank:
+        raise Unbatchable
+    return s.again([x, s.aligned(1, rank), *numbers], pattern=f":{s['pattern']}")
 
 
 def _unbroadcast(s: BatchSite) -> Any:
@@ -347,7 +355,10 @@ _IMAGES = (
     "AveragePool", "Conv", "ConvTranspose", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool",
     "InstanceNormalization", "LRN", "LpPool", "MaxPool",
 )  # fmt: skip
-_ALONG = ("Hardmax", "LogCumSumExp", "LogSoftmax", "LpNormalization", "Softmax", "Split", "TopK")
+_ALONG = (
+    "Hardmax", "LayerNormalization", "LogCumSumExp", "LogSoftmax", "LpNormalization", "RMSNormalization", "Softmax",
+    "Split", "TopK",
+)  # fmt: skip
 _MATRICES = ("Det", "flowgraph.Cholesky", "flowgraph.Solve", "flowgraph.SolveTriangle")
 _BY_NAME: dict[str, BatchRule] = {
     **dict.fromkeys(_IMAGES, _on_images),
@@ -356,15 +367,18 @@ _BY_NAME: dict[str, BatchRule] = {
     **dict.fromkeys(_MATRICES, _on_matrices),
     **dict.fromkeys(("BitCast", "Clip", "flowgraph.StopGradient"), _same(0)),
     **dict.fromkeys(("CumProd", "CumSum", "Squeeze"), _with_axes(1)),
+    **dict.fromkeys(("GeGLU", "SwiGLU"), _same(0, 1)),
     "CastLike": lambda s: s.again(s.values),
     "Einsum": _einsum,
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
     "GatherND": _gather_nd,
+    "Gemm": lambda s: _no_rule(s) if s["transA"] or (s.var(2) and s.rank(2) > 1) else _on_images(s),
     "MatMul": _matmul,
     "OneHot": _along_axis(0, of=None),
     "Pad": _with_axes(3, default=lambda s: range(s.rank(0))),
+    "PRelu": lambda s: s.again([s.spread(s.var(0)), s.aligned(1, s.rank(0))]),
     "Reshape": _reshape,
     "ScatterND": _scatter_nd,
     "Shape": _shape,
@@ -388,6 +402,7 @@ _BY_NAME: dict[str, BatchRule] = {
     "flowgraph.Pick": _no_rule,
     "flowgraph.ScatterAdd": _scatter_add,
     "flowgraph.Unbroadcast": _unbroadcast,
+    "flowgraph.UpdateSlice": _update_slice,
 }
 _BY_TRAIT: dict[Trait, BatchRule] = {Trait.ELEMENTWISE: _elementwise, Trait.REDUCTION: _reduction, Trait.MOVES: _moves}
 

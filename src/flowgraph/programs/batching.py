@@ -7,6 +7,7 @@ if its shapes may differ between the elements, the whole function.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -40,6 +41,9 @@ from flowgraph.passes.reaching import reached
 from flowgraph.programs.batch_rules import Batch, BatchSite, Unbatchable, moved_axis, rule_for
 from flowgraph.programs.function import transformed
 from flowgraph.programs.tracing import Rebuilder, kept, trace
+
+_ON_PARTS = frozenset({"Gather", "GatherND", "ScatterElements", "ScatterND", "flowgraph.Pick", "flowgraph.UpdateSlice"})
+_MOST_COPIED = 64
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -230,9 +234,11 @@ class _Batcher(Rebuilder):
         found = reached(starts, (flow for each in steps for flow in _flows(each)))
         own = {target for _, target in handed_on(step)}
         self._widened = self._widened - own | (own & found)
-        if step.test in found and any(fixed_shape(var.type) is None for var in own):
+        if step.test not in found:
+            return False
+        if any(fixed_shape(var.type) is None for var in own) or any(_touches_little(each, found) for each in steps):
             raise Unbatchable
-        return step.test in found
+        return True
 
     def branch(self, step: Branch) -> None:
         if not self._foresee(step):
@@ -319,6 +325,13 @@ def _flows(step: Step) -> Iterator[tuple[Var | None, Var]]:
     for source, target in handed_on(step):
         assert not isinstance(step, Apply)
         yield from ((source, target), (step.test, target))
+
+
+def _touches_little(step: Step, batched: set[Var | None]) -> bool:
+    """Whether it takes a part of a large tensor, which setting some elements aside would copy whole each time."""
+    if not (isinstance(step, Apply) and step.node.kind in _ON_PARTS and (data := step.inputs[0]) in batched):
+        return False
+    return data is None or (shape := fixed_shape(data.type)) is None or math.prod(shape) > _MOST_COPIED
 
 
 def _is_random(step: Step) -> bool:

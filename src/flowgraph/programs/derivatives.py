@@ -12,10 +12,10 @@ from flowgraph.builder.sizes import settled_type
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
-from flowgraph.ir.nests import flatten
+from flowgraph.ir.nests import flatten, mapped
 from flowgraph.ir.syntax import is_weak
 from flowgraph.ir.types import fixed_shape
-from flowgraph.programs.function import staged, transformed
+from flowgraph.programs.function import builder_in_use, staged, transformed
 from flowgraph.programs.tangents import Tangents
 from flowgraph.programs.tracing import kept, trace
 
@@ -103,6 +103,12 @@ def _direction(b: GraphBuilder, x: Value, given: Any) -> Any:
     own, wanted = b.op("Shape", tangent), b.op("Shape", x)
     spread = b.op("Reshape", b.op("Expand", tangent, wanted, name=name), own, allowzero=1, name=name)
     return b.op("Reshape", spread, wanted, allowzero=1, name=name)
+
+
+def stop_gradient(x: Any) -> Any:
+    """A tensor or a nest of them, which derivatives take for a constant."""
+    b = builder_in_use(x)
+    return x if b is None else mapped(lambda leaf: b.op("StopGradient", leaf) if isinstance(leaf, Value) else leaf, x)
 
 
 def _scalar(b: GraphBuilder, result: Any) -> Value:

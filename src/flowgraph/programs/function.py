@@ -17,7 +17,7 @@ from flowgraph.exec.session import Session
 from flowgraph.ir.arrays import Array, to_array
 from flowgraph.ir.errors import BuildError, FeedError
 from flowgraph.ir.graph import Graph, Value
-from flowgraph.ir.nests import Trail, flatten, name_at
+from flowgraph.ir.nests import Trail, flatten, mapped, name_at
 from flowgraph.ir.types import TensorType, Type
 
 _MOST_REMEMBERED = 1024
@@ -48,11 +48,15 @@ def staged(build: Callable[..., Any], name: str = "") -> Callable[..., Any]:
     return add
 
 
-def transformed(f: Callable[..., Any], build: Callable[..., Any]) -> GraphFunction:
-    """`build(b, ...)` as a function with the name and the parameters of `f`."""
+def transformed(f: Callable[..., Any], build: Callable[..., Any]) -> Callable[..., Any]:
+    """`build(b, ...)` as a function with the name and the parameters of `f`.
+
+    Outside a graph each call builds one anew, since `f` may read variables that have changed in the meantime.
+    """
     if not callable(f):
         raise BuildError(f"Only a Python function can be transformed, and not {f!r:.60}.")
-    return GraphFunction(update_wrapper(staged(build), f, updated=()))
+    add = update_wrapper(staged(build), f, updated=())
+    return update_wrapper(lambda *arguments, **options: GraphFunction(add)(*arguments, **options), f, updated=())
 
 
 def function(f: Callable[..., Any] | None = None, /, **session_options: Any) -> Any:
@@ -108,8 +112,10 @@ class GraphFunction:
             key = tuple([(x.dtype, x.shape) if type(x) is np.ndarray else type(x) for x in arguments])
             if (built := self._served.get(key)) is not None:
                 return built.filled(built.run(arguments))
-        if builder_in_use(*arguments, *options.values()) is not None:
-            return self._f(*arguments, **options)
+        if (b := builder_in_use(*arguments, *options.values())) is not None:
+            with scopes.moved(scopes.cursor(b.graph)._replace(builder=b)):
+                given, named = mapped(lambda x: b.literal(x) if isinstance(x, np.ndarray) else x, (arguments, options))
+                return self._f(*given, **named)
         built, arrays = self._for(arguments, options)
         if key is not None and all(type(x) is np.ndarray or isinstance(x, _NUMBERS) for x in arguments):
             self._served = {key: built} | (self._served if len(self._served) < _MOST_REMEMBERED else {})
