@@ -1,6 +1,7 @@
 """`fg.function`, and the loops, nests and arrays of programs."""
 
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -124,6 +125,15 @@ def test_the_graph_saves_and_takes_nests_of_feeds_and_fetches(tmp_path):
         assert session.run(Pair("output/y", "x"), {("p/w", ("p/c", "x")): (2, (1, 3))}).low == 7
     with pytest.raises(fg.FeedError, match="tuple of 2 values"):
         session.run("output/y", {("p/w", "p/c"): 1})
+
+
+def test_map_and_the_debugger_take_nests():
+    b = fg.GraphBuilder()
+    x, y = b.placeholder("x", int, ()), b.placeholder("y", int, ())
+    session, fetches, feeds = fg.Session(b.graph), {"sum": [x + y]}, {(x, y): (1, 2)}
+    with ThreadPoolExecutor(1) as executor:
+        assert list(session.map(fetches, [feeds], executor)) == [{"sum": [3]}]
+    assert session.debug(fetches, feeds).results() == {"sum": [3]}
 
 
 def test_functions_call_each_other_and_work_on_a_builder():

@@ -48,7 +48,7 @@ BATCHED = {
     "scatter": lambda x, y: op("ScatterND", x, y[:3].argmax().reshape(1, 1), y[None], reduction="add"),
     "at": lambda x, y: (x.at[1:, ::2].add(y[:2]), x.at[y[:3].argmax()].set(y), x.at[:, y.argmax()].set(y[0])),
     "convolution": lambda x, y: op("Conv", x[None], np.ones((2, 3, 2))) > y[0],
-    "gated": lambda x, y: (op("PRelu", x, y), op("SwiGLU", x[0], y)),
+    "gated": lambda x, y: (op("PRelu", x, y), op("SwiGLU", x[0], y) > 0),
     "solve": lambda x, y: op("Solve", x.T @ x + np.eye(4), y[:, None]) > 0,
     "scan": lambda x, y: fg.scan(lambda s, row: (np.sin(s) * row, {"s": s, "sum": row.sum()}), y, x, reverse=True),
     "light_branch": lambda x, y: (lambda v, w: fg.cond(v > 0, lambda: np.sqrt(v) * w, lambda: v * v))(y[0], x[0, 0]),

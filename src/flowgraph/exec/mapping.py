@@ -25,6 +25,7 @@ from flowgraph.exec.limits import Limits
 from flowgraph.exec.series import Series
 from flowgraph.ir.errors import Error, FeedError, GraphError, RunError
 from flowgraph.ir.graph import Node, Value
+from flowgraph.ir.nests import mapped
 
 if TYPE_CHECKING:
     from flowgraph.exec.session import Feeds, Fetches, Session
@@ -84,14 +85,14 @@ def _counted(results: Generator[Any], series: Series, first: int) -> Generator[A
 
 
 def _named(session: Session, keys: Any) -> Any:
-    """Fetches or feeds by name, since a tensor would take its whole graph along to a worker."""
-    if isinstance(keys, Mapping):
-        return {_named(session, key): data for key, data in keys.items()}
-    if isinstance(keys, list | tuple):
-        return [_named(session, key) for key in keys]
-    if isinstance(keys, Node) and not session.graph.node(keys).outputs:
-        return keys.name
-    return session.graph.value(keys).name if isinstance(keys, Value) else keys
+    """A nest of fetches or of the keys of feeds by name, since a tensor would take its whole graph to a worker."""
+
+    def name(key: Any) -> Any:
+        if isinstance(key, Node) and not session.graph.node(key).outputs:
+            return key.name
+        return session.graph.value(key).name if isinstance(key, Value) else key
+
+    return mapped(name, keys)
 
 
 def _failure(index: int, error: Exception) -> Error:
@@ -166,7 +167,9 @@ class _Dispatcher:
 
     def add(self, index: int, feeds: Feeds) -> None:
         try:
-            feeds = _private(_named(self.session, feeds) if isinstance(feeds, Mapping) else feeds)
+            if isinstance(feeds, Mapping):
+                feeds = dict(zip(_named(self.session, list(feeds)), feeds.values()))
+            feeds = _private(feeds)
             future = self._submit(index, feeds, with_model=False)
         except Error as error:
             future = _failed(error)

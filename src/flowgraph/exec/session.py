@@ -113,7 +113,7 @@ class Session:
         """A run with the draws of that number in the series, which does not move."""
         plan, data = self.prepare(fetches, feeds)
         values = self._run_with_state(plan, data, limits, number)
-        return values[0] if isinstance(fetches, Key) else _nested(fetches, values)
+        return _nested(fetches, values)
 
     def explain(self, fetches: Fetches = None, feeds: Feeds = None) -> str:
         """Which engine runs each loop, and why not a faster one."""
@@ -211,7 +211,7 @@ class Session:
         plan, data = plan.given(list(given.values()), self.variables.assigned)
         run = plan.start(plan.tokens(data), limits, serial=True)
         draws = Draws(self.series.take() if plan.ranks else 0, plan.ranks)
-        return Debugger(run, draws, plan, isinstance(fetches, Key))
+        return Debugger(run, draws, plan, partial(_nested, fetches))
 
     def _fetched(self, fetches: Fetches) -> list[Value | Node]:
         return list(map(self.graph.target, self.graph.outputs if fetches is None else _leaves(fetches)))

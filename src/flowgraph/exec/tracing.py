@@ -47,9 +47,9 @@ class _Snapshots(Mapping[int, Any]):
 class Debugger:
     """A run that waits for you. Iterate over it for its firings, or move it on with the methods below."""
 
-    def __init__(self, run: Run, draws: Draws, plan: Plan, is_single: bool) -> None:
+    def __init__(self, run: Run, draws: Draws, plan: Plan, shaped: Callable[[list[Any]], Any]) -> None:
         self.graph, self._plan = plan.part.graph, plan
-        self._run, self._draws, self._is_single = run, draws, is_single
+        self._run, self._draws, self._shaped = run, draws, shaped
         self._firings = run.firings()
         self._latest: dict[Value, Any] = {}
         self._clock = 0.0
@@ -108,7 +108,7 @@ class Debugger:
             raise self._error
         with np.errstate(all="ignore"), self._draws:
             values = self._plan.filled(results(self._run.results()))
-        return values[0] if self._is_single else values
+        return self._shaped(values)
 
     def fire(self) -> tuple[Firing, Event] | None:
         """Fires one node. Its event holds no values yet."""
