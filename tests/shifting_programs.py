@@ -109,6 +109,9 @@ class Writer:
     def small(self, value):
         return value % 7 - 3 if self.dtype.kind == "f" or self.below(2) else value
 
+    def widened(self, value):
+        return value.astype("int32") if self.dtype == np.int8 else value
+
     def cut(self, x, axis, start, end, step=1):
         value = self.op("Slice", x.value, self.vector(start), self.vector(end), [axis], [step])
         return Known(value, changed(x.sizes, axis, object()))
@@ -234,7 +237,8 @@ class Writer:
         if kind == "ArgMax":
             value = self.op(kind, x.value, axis=axis, keepdims=keep).astype(self.dtype)
         else:
-            value = self.op("Clip", self.op(kind, x.value, [axis], keepdims=keep), -1000, 1000)
+            reduced = self.op(kind, self.widened(x.value), [axis], keepdims=keep)
+            value = self.op("Clip", reduced, -100, 100).astype(self.dtype)
         return Known(self.small(value), changed(x.sizes, axis, *[1] * keep))
 
     def make_product(self, scope, x, y, axis):
@@ -287,8 +291,8 @@ class Writer:
         return Known(value, changed(x.sizes, axis, object()))
 
     def make_running_sum(self, scope, x, y, axis):
-        value = x.value.astype("int32") if self.dtype == np.int8 else x.value
-        return Known(self.small(self.op("CumSum", value, axis, reverse=self.below(2)).astype(self.dtype)), x.sizes)
+        value = self.op("CumSum", self.widened(x.value), axis, reverse=self.below(2))
+        return Known(self.small(value.astype(self.dtype)), x.sizes)
 
     def make_callback(self, scope, x, y, axis):
         if self.below(3):
