@@ -70,6 +70,12 @@ def stack(i, items):
     longer = b.op("flowgraph.ListAppend", items, x + i)
     return b.op("flowgraph.ListResize", longer, b.op("flowgraph.ListLength", items))
 
+def replaced(i, items):
+    return b.op("flowgraph.ListSet", items, zero, x[: 1 + i % 2 * 9999])
+
+def scattered(i, items):
+    return b.op("flowgraph.ListScatter", items, [0], x[None] + i)
+
 rows, zero = b.op("flowgraph.ListFromTensor", x[None]), b.literal(0, "int64")
 loops = {
     "window": lambda: loop(lambda i, y: np.concatenate([y[1:], y[:1] + 1]), x),
@@ -77,8 +83,8 @@ loops = {
     "objects": lambda: loop(lambda i, y: b.op("Wrapped", y), x),
     "queue": lambda: loop(queue, b.op("SequenceConstruct", x, x)),
     "stack": lambda: b.op("flowgraph.ListStack", loop(stack, rows)),
-    "replaced": lambda: b.op("flowgraph.ListGet", loop(lambda i, items: b.op("flowgraph.ListSet", items, zero, x[: 1 + i % 2 * 9999]), rows), zero),
-    "scattered": lambda: b.op("flowgraph.ListStack", loop(lambda i, items: b.op("flowgraph.ListScatter", items, [0], x[None] + i), rows)),
+    "replaced": lambda: b.op("flowgraph.ListGet", loop(replaced, rows), zero),
+    "scattered": lambda: b.op("flowgraph.ListStack", loop(scattered, rows)),
 }
 runs = {
     "results": lambda: [x + 1, b.op("Tile", x, [40]), x[:3].sum()],
@@ -89,9 +95,10 @@ feed = np.ones(1000)
 for name, build in (loops | runs).items():
     y, session, peaks = build(), fg.Session(b.graph, "native"), []
     for count in (500, 5000):
+        feeds = [feed, count if name in loops else 10**6]
         for _ in range(count if name in runs else 1):
             try:
-                session.run(y, [feed, count if name in loops else 10**6], max_iterations=3 if name == "limits" else None)
+                session.run(y, feeds, max_iterations=3 if name == "limits" else None)
             except fg.RunError if name == "failures" else fg.LimitError:
                 pass
         peaks.append(1024 * int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]))

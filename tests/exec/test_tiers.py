@@ -223,3 +223,12 @@ def test_no_run_starts_again(engine, calls):
     assert session.run(y, [20_000]).tolist() == [20_000] * 3
     assert len(calls) == 20_000
     assert "': native" in session.explain(y)
+
+
+def test_machine_code_takes_no_feed_that_its_declared_type_refuses():
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", fg.OptionalType(fg.TensorType("float64", (100,))))
+    y, session = b.op("OptionalGetElement", x).sum(), fg.Session(b.graph, "native")
+    assert session.run(y, [np.ones(100)]) == 100
+    with pytest.raises(fg.FeedError, match="The feed for 'x'"):
+        session.run(y, [np.ones(101)])

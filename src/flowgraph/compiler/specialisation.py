@@ -12,7 +12,7 @@ from attrs import evolve, frozen
 from flowgraph.compiler.declining import FeedKey
 from flowgraph.compiler.sites import Crossing, Dense, Foreign, is_native
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.types import TensorType, Type
+from flowgraph.ir.types import OptionalType, TensorType, Type
 
 # Only a short axis gains much from being a constant, so a longer one that is declared open starts open.
 _LONGEST_SHORT_AXIS = 64
@@ -55,7 +55,7 @@ class Specialisation:
     @staticmethod
     def first(arguments: Sequence[Argument], declared: Sequence[Type]) -> Specialisation:
         def starts_open(position: int, axis: int, size: int) -> bool:
-            type_ = declared[position]
+            type_ = each.element if isinstance(each := declared[position], OptionalType) else each
             is_fixed = isinstance(type_, TensorType) and type_.shape is not None and type_.shape[axis] == size
             return not is_fixed and size > _LONGEST_SHORT_AXIS
 

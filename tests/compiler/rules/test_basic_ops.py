@@ -235,12 +235,14 @@ def test_empty_tensors(shape):
     "build",
     [
         lambda b, x, y: x + y,
+        lambda b, x, y: x.astype("int32") // (y * 0).astype("int32"),
+        lambda b, x, y: b.op("OneHot", x, y.sum(), y.sum(0)),
         lambda b, x, y: b.op("Concat", x, y, axis=1),
         lambda b, x, y: b.op("Reshape", x, [7, -1]),
         lambda b, x, y: b.op("MatMul", x, y),
         lambda b, x, y: b.op("Squeeze", x, [0]),
         lambda b, x, y: b.op("ReduceSum", x, [5]),
-        lambda b, x, y: b.op("Expand", x, [2**20, 2**20, 1, 1]),
+        lambda b, x, y: b.op("Expand", x, [2**25, 2**25, 1, 1]),
     ],
 )
 def test_shapes_that_do_not_fit_fail_as_on_the_scheduler(build):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.compiler.expr import Expr, Tensor, apply, clamp, equal, maximum, minimum, number, where, wrapping
-from flowgraph.compiler.lowering.shapes import check_broadcasts, elementwise
+from flowgraph.compiler.lowering.shapes import broadcast_shape, check_broadcasts, elementwise
 from flowgraph.compiler.lowering.writing import check_all, check_shape, single
 from flowgraph.compiler.rules.casts import FLOAT32, FLOAT64, cast, convert
 from flowgraph.compiler.rules.table import rule
@@ -151,6 +151,7 @@ def _by_formula(formula: Formula, *operands: Tensor, **attributes: Any) -> Tenso
 
 
 def _division(formula: Formula, a: Tensor, b: Tensor, **attributes: Any) -> Tensor:
+    broadcast_shape(a.shape, b.shape)
     if b.dtype.kind != "f" and (b.constant is None or not b.constant.all()):
         check_all(b.shape, lambda *at: ~equal(b[at], 0), "integer division by zero")
     return _by_formula(formula, a, b, **attributes)

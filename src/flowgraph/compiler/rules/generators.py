@@ -8,7 +8,7 @@ import numpy as np
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import MOST_ELEMENTS, Expr, Tensor, apply, equal, maximum, trusted, where
-from flowgraph.compiler.lowering.writing import check, check_shape, checked_shape, compute, integer, single, size
+from flowgraph.compiler.lowering.writing import check, checked_shape, compute, integer, single, size
 from flowgraph.compiler.rules.casts import FLOAT64, convert
 from flowgraph.compiler.rules.movement import replaced
 from flowgraph.compiler.rules.table import rule
@@ -68,8 +68,7 @@ def _trilu(data: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
 @rule("OneHot", keeps_dtypes=True)
 def _one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
     given = integer(depth) if depth.dtype.kind in "iu" else convert(single(depth), INT64)
-    check(given >= 1, whole=True)
-    check_shape(values.shape, [2])
+    check(values.ndim == 1 and (given >= 1) & equal(values.size, 2), whole=True)
     axis = axis_of(axis, indices.ndim + 1)
     shape = checked_shape([*indices.shape[:axis], given, *indices.shape[axis:]])
 
