@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -25,6 +27,19 @@ def plain(value):
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
     return [plain(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def is_numeric(case):
+    values = [value for data_set in plain(case.data_sets) for side in data_set for value in side]
+    return all(isinstance(each, np.ndarray | np.generic) and each.dtype.kind not in "OUS" for each in values)
+
+
+NUMERIC = [name for name, case in CASES.items() if is_numeric(case)]
+# The patterns in the docs' list of the tests that are not machine code.
+_SECTION = (Path(__file__).parents[3] / "docs/engines.md").read_text().partition("### Insisting")[2].partition("\n#")[0]
+PATTERNS = re.findall(r"`(test_[^`]*)`", _SECTION)
+NOT_NATIVE = {name for name in NUMERIC if any(fnmatchcase(name, each) for each in PATTERNS)}
+STRICT = set(NUMERIC) - NOT_NATIVE
 
 
 def admits(type_, value):
@@ -56,7 +71,7 @@ def compare(got, expected, case):
 @pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
 def test_result(name, fixed_engine):
     case = CASES[name]
-    prepared = fg.backend.prepare(case.model, engine=fixed_engine)
+    prepared = fg.backend.prepare(case.model, engine=fixed_engine, strict=fixed_engine == "native" and name in STRICT)
     for inputs, expected in case.data_sets:
         results = list(prepared.run(plain(inputs)))
         compare(results, plain(expected), case)
@@ -72,3 +87,13 @@ def test_refusal(name, fixed_engine):
 
 def test_few_are_refused():
     assert len(REFUSED) + len(INEXACT) < 0.05 * len(CASES)
+
+
+def test_the_docs_list_the_few_on_numeric_tensors_that_are_not_machine_code():
+    """`test_result` holds the others to `strict=True`."""
+    assert len(STRICT - set(REFUSED)) >= 0.95 * len(NUMERIC) > 1000
+    assert set(REFUSED) & set(NUMERIC) <= NOT_NATIVE
+    assert all(any(fnmatchcase(name, each) for name in NUMERIC) for each in PATTERNS)
+    for case in map(CASES.get, NOT_NATIVE):
+        with pytest.raises(fg.Error, match=r"would leave machine code|not supported"):
+            fg.backend.prepare(case.model, engine="native", strict=True).run(plain(case.data_sets[0][0]))
