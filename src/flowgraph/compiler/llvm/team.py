@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from flowgraph.compiler.llvm.emit import Index, Pointer, Register, Routine
 
 # The words of the team. Those that are written at different times lie in different cache lines.
-_BUSY, _HELPERS = range(2)
+_BUSY, _HELPERS, _REST = range(3)
 # The ticket holds a job's number, and the first and the last of the parts that are left.
 _TICKET, _FUNCTION, _ARGUMENTS, _PARTS, _THREADS = range(8, 13)
 _DONE, _SLEEPERS, _MUTEX, _CONDITION, WORDS = 16, 24, 32, 48, 64
@@ -23,6 +23,9 @@ _LAST = (1 << _PART_BITS) - 1
 SMALLEST_PART, _MOST_PARTS_EACH = 1 << 14, 8
 # A helper looks for work so often, which takes some tens of microseconds, before it sleeps.
 _LOOKS = 1 << 11
+# The cores are busy with other work if a helper is so many nanoseconds late, or if the run's own thread got no part.
+# That is likely to last, so for each nanosecond that the job took, runs do so many instructions alone.
+_LATE, _REST_FOR_A_NANOSECOND = 200_000, 128
 
 
 def _team(f: Routine) -> Pointer:
@@ -49,6 +52,11 @@ def _replaces(place: Pointer, old: Register, new: Register) -> Register:
 def _relax(f: Routine, is_x86: bool) -> None:
     if is_x86:
         f.call("llvm.x86.sse2.pause", "void")
+
+
+def _nanoseconds(f: Routine) -> Register:
+    f.call("timespec_get", "i32", now := f.stack("i64", 2), f.number(1, "i32"))
+    return now[0] * 10**9 + (now + 1).of("i32").load().convert("zext", "i64")
 
 
 def _ends(ticket: Register) -> tuple[Register, Register]:
@@ -116,8 +124,13 @@ def definitions(is_x86: bool) -> dict[str, str]:
     team, threads, function = _team(f), f.parameter("i64"), f.parameter("ptr")
     arguments, cost = f.parameter("ptr"), f.parameter("i64")
     threads = threads.intrinsic("umin", cost // SMALLEST_PART)
+    with f.when(threads > 1), f.when(_read(team + _REST) > 0):
+        _change("sub", team + _REST, cost)
+        f.call(function, "void", arguments, 0, 1, 0)
+        f.leave()
     with f.when(threads > 1), f.when(_replaces(team + _BUSY, f.number(0), f.number(1))):
         _hire(f, team, threads - 1, is_x86)
+        start = _nanoseconds(f)
         # Small jobs get a part for each thread, so that each finds its operands in its own cache again.
         parts = threads * (cost // (threads * 16 * SMALLEST_PART)).at_least(1).at_most(_MOST_PARTS_EACH)
         team[_FUNCTION], team[_ARGUMENTS], team[_PARTS], team[_DONE] = function, arguments, parts, 0
@@ -128,8 +141,8 @@ def definitions(is_x86: bool) -> dict[str, str]:
             _change("xchg", team + _SLEEPERS, 0)
             f.call("pthread_cond_broadcast", "i32", team + _CONDITION)
             f.call("pthread_mutex_unlock", "i32", team + _MUTEX)
-        f.call(f.use(_work()), "i64", 0)
-        looks = f.variable("i64")
+        own_parts = _ends(f.call(f.use(_work()), "i64", 0))[0]
+        looks, ready = f.variable("i64"), _nanoseconds(f)
         looks.set(f.number(0))
         for _ in f.repeat(lambda: _read(team + _DONE) < parts):
             looks.set(looks.get() + 1)
@@ -137,6 +150,8 @@ def definitions(is_x86: bool) -> dict[str, str]:
             # The helper that has the last part may be waiting for this very core.
             with f.rarely(looks.get() > _LOOKS):
                 f.call("sched_yield", "i32")
+        with f.rarely(((end := _nanoseconds(f)) - ready > ready - start + _LATE) | own_parts.equals(0)):
+            _change("xchg", team + _REST, (end - start).at_most(10**7) * _REST_FOR_A_NANOSECOND)
         _change("xchg", team + _BUSY, 0)
         f.leave()
     f.call(function, "void", arguments, 0, 1, 0)
