@@ -2,6 +2,9 @@
 
 import ctypes
 import mmap
+import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -63,6 +66,15 @@ def fenced(array):
     for start, length, rights in ((0, size, mmap.PROT_READ), (size, mmap.PAGESIZE, 0)):
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), length, rights) == 0
     return copy
+
+
+def run_script(script):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", script], env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
 
 
 def finish_compiling():

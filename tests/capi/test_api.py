@@ -34,7 +34,7 @@ def test_misuse(hosts, scene):
     assert hosts.run(hosts.c("tests/capi/programs/misuse.c"), scene) == ""
 
 
-@pytest.mark.parametrize("scene", ["values", "ops", "threads", "many_runs"])
+@pytest.mark.parametrize("scene", ["values", "ops", "threads", "team", "many_runs"])
 def test_use(hosts, scene):
     assert hosts.run(hosts.c(API), scene) == ""
 
@@ -67,6 +67,7 @@ def test_pascal_classes(hosts):
         "sequence<map<string, float64>> b 2.0",
         "TRUE TRUE s",
         "0 9223372036854775807 2.0",
+        "`threads` is -2. Give a number from 1 to 1024, or 0 for all cores.",
         "stopped with 8",
         "stopped with 1",
         "stopped with 4",

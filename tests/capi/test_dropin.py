@@ -10,8 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from google.protobuf.duration_pb2 import Duration
 
-from flowgraph.capi.dropin import descriptions, graphs
+from flowgraph.capi.dropin import descriptions, graphs, sessions
 
 TOUR = "tests/capi/programs/tensorflow_tour.c"
 ATTRS = "Bool Float FloatList FuncName Int IntList Shape ShapeList String StringList Tensor Type TypeList"
@@ -119,6 +120,14 @@ def test_from_pascal(hosts):
 def test_mistakes_are_explained(hosts, mistake, start, words):
     printed = hosts.run(hosts.c("tests/capi/programs/tensorflow_mistakes.c", "--tensorflow"), mistake)
     assert printed.startswith(start) and all(word in printed for word in words), printed
+
+
+@pytest.mark.parametrize(("given", "threads"), [(0, None), (3, 3), (-1, None), (5000, 1024)])
+def test_a_config_sets_the_threads(given, threads):
+    # Its field has the number of `intra_op_parallelism_threads`.
+    config = memoryview(Duration(nanos=given).SerializeToString())
+    runner = sessions.tf_session_new(graphs.tf_graph_new(), descriptions.tf_setting(config, 2))
+    assert runner.session().threads == threads
 
 
 def packed(layout, *numbers):

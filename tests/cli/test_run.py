@@ -31,6 +31,14 @@ def test_run_prints_results(cli, engine):
     assert cli("run", "loop.flow", "input=3", "--engine", engine) == "exit: int32[] = 11\n"
 
 
+def test_threads_reach_the_session(cli, monkeypatch):
+    asked, run = [], fg.Session.run
+    monkeypatch.setattr(fg.Session, "run", lambda self, *a, **k: asked.append(self.threads) or run(self, *a, **k))
+    assert cli("run", "loop.flow", "input=3", "--threads", "3") == cli("run", "loop.flow", "input=3")
+    assert asked == [3, None]
+    assert "--threads" in cli.fails("run", "loop.flow", "input=3", "--threads", "0")
+
+
 def test_fetches_and_explain(cli):
     result = cli.result("run", "nested.flow", "n=4", "-f", "outer/Exit:0", "-f", "total", "--json", "--explain")
     assert json.loads(result.stdout) == {"outer/Exit:0": 4, "total": 4}

@@ -1,14 +1,11 @@
 """`auto` compiles in a thread of its own. These tests hold that thread up, and look at what goes on meanwhile."""
 
-import os
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_checks import finish_compiling, until_compiled
+from native_checks import finish_compiling, run_script, until_compiled
 
 import flowgraph as fg
 from flowgraph.compiler import pipeline
@@ -54,15 +51,6 @@ def gate(monkeypatch):
 def tripled(shape=(None,)):
     b = fg.GraphBuilder()
     return fg.Session(b.graph), b.placeholder("x", "int64", shape) * 3
-
-
-def run_script(script):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run(
-        [sys.executable, "-W", "ignore", "-c", script], env=environment, capture_output=True, text=True, timeout=120
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 def test_callers_go_on_while_it_compiles_and_then_change_over(gate):

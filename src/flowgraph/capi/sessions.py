@@ -11,6 +11,7 @@ from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.graphs import SharedGraph
 from flowgraph.capi.table import OPTIONS, Code
 from flowgraph.capi.values import Datum, results_of
+from flowgraph.exec.limits import MOST_THREADS
 from flowgraph.exec.session import Session
 from flowgraph.ir.errors import LimitError
 
@@ -30,11 +31,13 @@ class _CancelFlag(threading.Event):
 
 
 def session_new(shared: SharedGraph, engine: str | None) -> Session:
-    return Session(shared.graph, engine or "auto")
+    return session_new_with(shared, engine, None, 0)
 
 
-def session_new_with_folder(shared: SharedGraph, engine: str | None, folder: str) -> Session:
-    return Session(shared.graph, engine or "auto", folder=folder)
+def session_new_with(shared: SharedGraph, engine: str | None, folder: str | None, threads: int) -> Session:
+    if not 0 <= threads <= MOST_THREADS:
+        raise Refusal(f"`threads` is {threads}. Give a number from 1 to {MOST_THREADS}, or 0 for all cores.")
+    return Session(shared.graph, engine or "auto", folder=folder, threads=threads or None)
 
 
 def run(session: Session, names: list[str], fed: list[Datum], fetches: list[str], options: int | None) -> list[Datum]:

@@ -7,7 +7,7 @@ import zlib
 from enum import IntEnum
 from typing import NamedTuple
 
-ABI = 1
+ABI = 2
 PENDING = "<pending>"
 
 
@@ -191,8 +191,9 @@ PUBLIC = {
             "Computes one result for each fetch. `options` may be NULL.",
         ),
         Function(
-            "session_new_with_folder", "graph: graph, engine: text?, folder: text -> session: session",
-            "A session whose graph may read and write files within `folder`. Other sessions touch no file.",
+            "session_new_with", "graph: graph, engine: text?, folder: text?, threads: int64 -> session: session",
+            "A session whose graph may read and write files within `folder`, and which spreads large steps over at most "
+            "so many `threads`. NULL and 0 give what fg_session_new does: no files, and all cores.",
         ),
     ),
     "values": (
@@ -249,7 +250,7 @@ PRIVATE = {
         Function("tf_export", "graph: tf_graph -> bytes: value"),
     ),
     "dropin.sessions": (
-        Function("tf_session_new", "graph: tf_graph -> session: tf_session"),
+        Function("tf_session_new", "graph: tf_graph, threads: int64 -> session: tf_session"),
         Function(
             "tf_run",
             "session: tf_session, feed_names: text[feed_count], feeds: value[feed_count], feed_count: int64, "
@@ -274,7 +275,7 @@ PRIVATE = {
             "tf_measure",
             "tensor: value, capacity: int64 -> dtype: int32, count: int64, rank: int64, shape: int64[capacity]",
         ),
-        Function("tf_timeout", "message: byte[size], size: int64, field_number: int32 -> seconds: double"),
+        Function("tf_setting", "message: byte[size], size: int64, field_number: int32 -> number: int64"),
     ),
     "dropin.imports": (
         Function("tf_options_new", "-> options: tf_options"),

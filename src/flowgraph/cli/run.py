@@ -12,6 +12,7 @@ from flowgraph.cli import options
 from flowgraph.cli.feeds import Feeds
 from flowgraph.cli.output import output_format, writing
 from flowgraph.cli.results import as_json, as_text, write_npz
+from flowgraph.exec.limits import MOST_THREADS
 from flowgraph.exec.session import ENGINES
 
 
@@ -23,6 +24,9 @@ from flowgraph.exec.session import ENGINES
 @click.option("-o", "--output", type=options.PATH, help="Write the results to an .npz or .json file.")
 @click.option("--engine", type=click.Choice(ENGINES), default="auto", show_default=True, help="What runs the graph.")
 @options.folder
+@click.option(
+    "--threads", type=click.IntRange(1, MOST_THREADS), metavar="N", help="Use at most so many cores, instead of all."
+)
 @options.timeout
 @options.max_iterations
 @click.option("--explain", is_flag=True, help="Say on standard error which engine ran each loop, and why.")
@@ -34,6 +38,7 @@ def run(
     output: Path | None,
     engine: str,
     folder: Path | None,
+    threads: int | None,
     timeout: float | None,
     max_iterations: int | None,
     explain: bool,
@@ -42,7 +47,7 @@ def run(
     graph = flowgraph.load(model)
     names, given = options.fetch_names(graph, fetches), Feeds(graph, feeds)
     extension = output and output_format(output, ("npz", "json"), [model, *given.files])
-    session = flowgraph.Session(graph, engine, folder=folder)
+    session = flowgraph.Session(graph, engine, folder=folder, threads=threads)
     results = dict(zip(names, session.run(names, given.by_name, timeout=timeout, max_iterations=max_iterations)))
     if explain:
         click.echo(session.explain(names, given.by_name), err=True)

@@ -17,7 +17,7 @@ from flowgraph.ir.graph import Node
 from flowgraph.ir.trace import Path, where
 
 _NUMBERS = (int, float, np.integer, np.floating)
-_MOST_THREADS = 1024
+MOST_THREADS = 1024
 
 
 class Limits:
@@ -59,9 +59,9 @@ def thread_count(threads: int | None) -> int:
     """By default, the cores that this process may use."""
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(cores, _MOST_THREADS)
-    if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MOST_THREADS:
-        raise Error(f"`threads` is {threads!r}. Give an integer from 1 to {_MOST_THREADS}, or None for all cores.")
+        return min(cores, MOST_THREADS)
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= MOST_THREADS:
+        raise Error(f"`threads` is {threads!r}. Give an integer from 1 to {MOST_THREADS}, or None for all cores.")
     return int(threads)
 
 

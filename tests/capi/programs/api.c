@@ -1,6 +1,7 @@
 /* The API, used rightly. */
 #include "common.h"
 
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
@@ -209,6 +210,29 @@ static void threads(void) {
     EXPECT(count == 801 && live_handles() == 2);
 }
 
+static int thread_count(void) {
+    glob_t found;
+    EXPECT(glob("/proc/self/task/*", 0, NULL, &found) == 0);
+    return found.gl_pathc;
+}
+
+static void team(void) {
+    static float zeros[1 << 20];
+    fg_graph graph;
+    fg_session alone, five;
+    fg_value feed, result;
+    OK(fg_graph_new(&graph));
+    OK(fg_add_typed_placeholder(graph, "x", "float32[?]"));
+    OK(fg_add_op(graph, "Exp", "y", NAMES("x"), 1, 0, 0));
+    OK(fg_tensor_new(FG_FLOAT32, SIZES(1 << 20), 1, zeros, sizeof zeros, &feed));
+    OK(fg_session_new_with(graph, "native", NULL, 1, &alone));
+    OK(fg_session_new_with(graph, "native", NULL, 5, &five));
+    OK(fg_run(alone, NAMES("x"), &feed, 1, NAMES("y"), 1, NULL, &result));
+    int before = thread_count();
+    OK(fg_run(five, NAMES("x"), &feed, 1, NAMES("y"), 1, NULL, &result));
+    EXPECT(thread_count() == before + 4);
+}
+
 static void many_runs(void) {
     fg_session session;
     int32_t end;
@@ -221,4 +245,4 @@ static void many_runs(void) {
     EXPECT(resident_kb() - before < 500 && live_handles() == 2);
 }
 
-SCENES(SCENE(values), SCENE(ops), SCENE(files), SCENE(limits), SCENE(threads), SCENE(many_runs))
+SCENES(SCENE(values), SCENE(ops), SCENE(files), SCENE(limits), SCENE(threads), SCENE(team), SCENE(many_runs))

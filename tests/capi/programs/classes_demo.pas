@@ -106,7 +106,12 @@ begin
   Graph.AddExit('switch:1', 'exit');
   Graph.AddNextIteration('switch:0', 'next');
   Graph.UpdateInput('merge', 1, 'next');
-  Session := TSession.Create(Graph);
+  try
+    TSession.Create(Graph, 'auto', '', -2);
+  except
+    on Failure: EFlowgraph do WriteLn(Failure.Message);
+  end;
+  Session := TSession.Create(Graph, 'auto', '', 2);
   Session.MaxIterations := 5;
   ShowWhyItStops;
   Session.MaxIterations := 0;

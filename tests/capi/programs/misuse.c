@@ -106,6 +106,7 @@ static void runs(void) {
     fg_run_options options = {0};
     int32_t end;
     INVALID(fg_session_new(graph, "natve", &session), "Did you mean 'native'?");
+    INVALID(fg_session_new_with(graph, NULL, NULL, -1, &session), "or 0 for all cores");
     OK(fg_session_new(graph, NULL, &session));
     int64_t before = live_handles();
     INVALID(fg_run(session, NAMES("input"), feeds, 1, NAMES("exit", "exitt"), 2, NULL, results), "'exitt'");

@@ -52,7 +52,7 @@ int main(int argc, char **argv) {
     }
     CASE(timeout) {
         TF_SessionOptions *options = TF_NewSessionOptions();
-        TF_SetConfig(options, "\x58\x64", 2, status);
+        TF_SetConfig(options, "\x10\x03\x58\x64", 4, status);
         session = TF_NewSession(graph, options, status);
         rewire("enter_one", 0, constant("zero", 0)), run_loop();
     }

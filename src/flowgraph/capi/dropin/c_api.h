@@ -149,7 +149,7 @@ void TF_ImportGraphDefResultsReturnOperations(TF_ImportGraphDefResults *results,
                                               TF_Operation ***operations);
 void TF_DeleteImportGraphDefResults(TF_ImportGraphDefResults *results);
 
-/* Sessions. Of a ConfigProto or a RunOptions, only the timeout counts. */
+/* Sessions. Of a ConfigProto or a RunOptions, only the timeout and intra_op_parallelism_threads count. */
 TF_SessionOptions *TF_NewSessionOptions(void);
 void TF_SetConfig(TF_SessionOptions *options, const void *config, size_t length, TF_Status *status);
 void TF_DeleteSessionOptions(TF_SessionOptions *options);

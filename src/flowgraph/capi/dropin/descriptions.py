@@ -99,11 +99,12 @@ def tf_measure(tensor: Datum) -> tuple[int, int, int, tuple[int, ...]]:
     return values.tensor_dtype(tensor), tensor.data.size, tensor.data.ndim, tensor.data.shape
 
 
-def tf_timeout(message: memoryview, field_number: int) -> float:
-    """The seconds in a field of milliseconds, or 0 if they are not given."""
+def tf_setting(message: memoryview, field_number: int) -> int:
+    """The number in a field of a ConfigProto or a RunOptions, or 0 if it is not given."""
     try:
         fields: Any = UnknownFieldSet(Empty.FromString(bytes(message)))
     except DecodeError:
         raise Refusal("The options are not a serialized protobuf message.") from None
-    # TensorFlow takes a negative timeout, which reads here as a huge one, for none.
-    return next((each.data / 1000 for each in fields if (each.field_number, each.wire_type) == (field_number, 0)), 0.0)
+    number = next((each.data for each in fields if (each.field_number, each.wire_type) == (field_number, 0)), 0)
+    # A negative number, which reads here as a huge one, sets no limit.
+    return number if number < 1 << 63 else 0

@@ -1,17 +1,18 @@
 /* Sessions. Each run sees every edit of the graph so far. */
 #include "dropin.h"
 
-/* The numbers of `ConfigProto.operation_timeout_in_ms` and `RunOptions.timeout_in_ms`. */
-enum { CONFIG_TIMEOUT = 11, RUN_TIMEOUT = 2 };
+/* The numbers of ConfigProto's `intra_op_parallelism_threads` and `operation_timeout_in_ms`, and of
+   `RunOptions.timeout_in_ms`. */
+enum { CONFIG_THREADS = 2, CONFIG_TIMEOUT = 11, RUN_TIMEOUT = 2 };
 
 struct TF_SessionOptions {
-    double timeout;
+    int64_t threads, milliseconds;
 };
 
 struct TF_Session {
     TF_Graph *graph;
     fg_tf_session handle;
-    double timeout;
+    int64_t milliseconds;
     bool closed;
 };
 
@@ -19,7 +20,8 @@ TF_SessionOptions *TF_NewSessionOptions(void) { return allocate(1, sizeof(TF_Ses
 
 void TF_SetConfig(TF_SessionOptions *options, const void *config, size_t length, TF_Status *status) {
     begin(status);
-    note(status, fg_tf_timeout(config, length, CONFIG_TIMEOUT, &options->timeout));
+    if (note(status, fg_tf_setting(config, length, CONFIG_THREADS, &options->threads)))
+        note(status, fg_tf_setting(config, length, CONFIG_TIMEOUT, &options->milliseconds));
 }
 
 void TF_DeleteSessionOptions(TF_SessionOptions *options) { free(options); }
@@ -27,9 +29,9 @@ void TF_DeleteSessionOptions(TF_SessionOptions *options) { free(options); }
 TF_Session *TF_NewSession(TF_Graph *graph, const TF_SessionOptions *options, TF_Status *status) {
     fg_tf_session handle;
     begin(status);
-    if (!note(status, fg_tf_session_new(graph->handle, &handle))) return NULL;
+    if (!note(status, fg_tf_session_new(graph->handle, options ? options->threads : 0, &handle))) return NULL;
     TF_Session *session = allocate(1, sizeof *session);
-    *session = (TF_Session){graph, handle, options ? options->timeout : 0, false};
+    *session = (TF_Session){graph, handle, options ? options->milliseconds : 0, false};
     __atomic_add_fetch(&graph->users, 1, __ATOMIC_RELAXED);
     return session;
 }
@@ -50,9 +52,9 @@ void TF_DeleteSession(TF_Session *session, TF_Status *status) {
 /* `names` and `values` hold the feeds, then the outputs, then the targets. */
 static void run(const TF_Session *session, const TF_Buffer *run_options, const char *const *names, fg_value *values,
                 int feeds, int outputs, int targets, TF_Status *status) {
-    fg_run_options limits = {.size = sizeof limits};
-    if (run_options) note(status, fg_tf_timeout(run_options->data, run_options->length, RUN_TIMEOUT, &limits.timeout));
-    if (!limits.timeout) limits.timeout = session->timeout;
+    int64_t milliseconds = 0;
+    if (run_options) note(status, fg_tf_setting(run_options->data, run_options->length, RUN_TIMEOUT, &milliseconds));
+    fg_run_options limits = {sizeof limits, .timeout = (milliseconds ? milliseconds : session->milliseconds) / 1000.0};
     if (status->code == TF_OK)
         note(status, fg_tf_run(session->handle, names, values, feeds, names + feeds, outputs + targets,
                                limits.timeout ? &limits : NULL, values + feeds));

@@ -11,6 +11,7 @@ from flowgraph.capi import sessions, values
 from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.dropin.graphs import NodeDefs, placeholder_for, split
 from flowgraph.capi.values import Datum
+from flowgraph.exec.limits import MOST_THREADS
 from flowgraph.exec.series import Series
 from flowgraph.exec.session import Session
 from flowgraph.formats.tensorflow import GraphDef, graph_from
@@ -30,8 +31,8 @@ class Replaced(NamedTuple):
 class Runner:
     """What a `TF_Session` stands for."""
 
-    def __init__(self, graph: NodeDefs) -> None:
-        self.graph, self.edits = graph, graph.edits
+    def __init__(self, graph: NodeDefs, threads: int | None) -> None:
+        self.graph, self.edits, self.threads = graph, graph.edits, threads
         self.sessions: dict[frozenset[Replaced], Session] = {}
         # One for all translations, so that seeded draws do not start again after an edit.
         self.series = Series()
@@ -40,7 +41,8 @@ class Runner:
         if self.edits != self.graph.edits:
             self.sessions, self.edits = {}, self.graph.edits
         if cuts not in self.sessions:
-            self.sessions[cuts] = Session(graph_from(_with_cuts(self.graph.graphdef, cuts)), folder=UNCONFINED)
+            graph = graph_from(_with_cuts(self.graph.graphdef, cuts))
+            self.sessions[cuts] = Session(graph, folder=UNCONFINED, threads=self.threads)
             self.sessions[cuts].series = self.series
         return self.sessions[cuts]
 
@@ -84,8 +86,8 @@ def _add_targets(session: Session, fetches: list[str]) -> None:
                 b.constant(True, name=target, control=[b.control_trigger([target[1:]])])
 
 
-def tf_session_new(graph: NodeDefs) -> Runner:
-    return Runner(graph)
+def tf_session_new(graph: NodeDefs, threads: int) -> Runner:
+    return Runner(graph, min(threads, MOST_THREADS) or None)
 
 
 def tf_run(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str], options: int | None) -> list[Datum]:

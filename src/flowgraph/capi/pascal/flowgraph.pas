@@ -98,8 +98,9 @@ type
     FHandle: fg_session;
     FOptions: fg_run_options;
   public
-    { The graph may read and write files within Folder. Without one, it touches no file. }
-    constructor Create(Graph: TGraph; const Engine: string = 'auto'; const Folder: string = '');
+    { The graph may read and write files within Folder. Without one, it touches no file.
+      Large steps are spread over at most so many Threads. 0 is all cores. }
+    constructor Create(Graph: TGraph; const Engine: string = 'auto'; const Folder: string = ''; Threads: Int64 = 0);
     destructor Destroy; override;
     function Run(const FeedNames: array of string; const Feeds: array of IValue; const Fetch: string): IValue;
     function RunAll(const FeedNames: array of string; const Feeds: array of IValue;
@@ -367,15 +368,15 @@ begin
   Must(fg_update_input(FHandle, CText(Node), Index, CText(Source)));
 end;
 
-constructor TSession.Create(Graph: TGraph; const Engine, Folder: string);
+constructor TSession.Create(Graph: TGraph; const Engine, Folder: string; Threads: Int64);
 begin
   if Graph = nil then
     Refuse(FG_INVALID_ARGUMENT, 'A session needs a graph, not nil.');
   FOptions.size := SizeOf(FOptions);
   if Folder = '' then
-    Must(fg_session_new(Graph.Handle, CText(Engine), FHandle))
+    Must(fg_session_new_with(Graph.Handle, CText(Engine), nil, Threads, FHandle))
   else
-    Must(fg_session_new_with_folder(Graph.Handle, CText(Engine), CText(Folder), FHandle));
+    Must(fg_session_new_with(Graph.Handle, CText(Engine), CText(Folder), Threads, FHandle));
 end;
 
 destructor TSession.Destroy;
