@@ -17,7 +17,8 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.bench
-	for topic in speed gradients overheads export minilm c_api; do echo; $(BIN)/python benchmarks/$$topic.py || exit; done
+	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks models families tabular concurrent --threads $$(nproc)
 
 clean:
 	rm -rf $(VENV) build

@@ -1,14 +1,10 @@
-"""The workloads of speed.py. Each is written once, for any library `on` that has numpy's functions and loops."""
-
-from types import SimpleNamespace
+"""Programs with loops. Each is written once, for any library `on` that has numpy's functions and loops."""
 
 import numpy as np
 
-_random = np.random.default_rng(0)
-
 
 def normal(*shape, scale=1.0, dtype=np.float32):
-    return (scale * _random.normal(size=shape)).astype(dtype)
+    return (scale * np.random.default_rng(shape).normal(size=shape)).astype(dtype)
 
 
 def repeat(on, count, body, *state):
@@ -125,36 +121,8 @@ def selective_scan(on, xs, steps, ins, outs):
     return on.scan(step, np.zeros_like(_DECAY), [xs, steps, ins, outs])[1]
 
 
-_SCALE, _SHIFT = normal(8), normal(8)
+_SCALE, _SHIFT = normal(2, 8)
 
 
 def call(on, x):
     return on.np.maximum(x * _SCALE + _SHIFT, 0)
-
-
-def _workload(function, *feeds, tolerance=1e-4):
-    return SimpleNamespace(function=function, feeds=[np.asarray(each) for each in feeds], tolerance=tolerance)
-
-
-def _definite(size):
-    root = normal(size, size, dtype=np.float64)
-    return root @ root.T / size + 0.1 * np.eye(size)
-
-
-_PLANE = np.meshgrid(np.linspace(-2, 1, 256, dtype=np.float32), np.linspace(-1.5, 1.5, 256, dtype=np.float32))
-
-WORKLOADS = {
-    "collatz": _workload(collatz, 2000),
-    # A rate at which the map settles, so that a peer's fused multiply-add does not change the result.
-    "logistic": _workload(logistic, 0.3, 3.5, 200_000),
-    "rk4": _workload(rk4, 8 + normal(40, dtype=np.float64), 8.0, 0.001, 2000),
-    "cg": _workload(conjugate_gradients, _definite(256), normal(256, dtype=np.float64)),
-    # Rounding decides when a point on the very edge escapes.
-    "mandelbrot": _workload(mandelbrot, *_PLANE, 100, tolerance=1e-2),
-    "lstm-b1": _workload(lstm, normal(200, 1, 64)),
-    "lstm-b32": _workload(lstm, normal(100, 32, 64)),
-    "stencil": _workload(stencil, normal(128, 128), 200),
-    "gru-loop": _workload(gru_loop, normal(200, 32)),
-    "mamba-scan": _workload(selective_scan, normal(500, 64), abs(normal(500, 64)) / 9, *normal(2, 500, 16)),
-    "call": _workload(call, normal(8)),
-}

@@ -1,0 +1,14 @@
+"""All workloads, by table and by name."""
+
+from benchmarks.workloads import loops, networks, overheads, tabular
+
+TABLES = {
+    "loops": loops.LOOPS,
+    "gradients": loops.GRADIENTS,
+    "exports": loops.EXPORTS,
+    "models": networks.MODELS,
+    "families": networks.FAMILIES,
+    "tabular": tabular.MODELS,
+    "overheads": overheads.OVERHEADS,
+    "growth": overheads.GROWTH,
+}
