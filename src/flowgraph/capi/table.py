@@ -192,8 +192,8 @@ PUBLIC = {
         ),
         Function(
             "session_new_with", "graph: graph, engine: text?, folder: text?, threads: int64 -> session: session",
-            "A session whose graph may read and write files within `folder`, and which spreads large steps over at most "
-            "so many `threads`. NULL and 0 give what fg_session_new does: no files, and all cores.",
+            "A session whose graph may read and write files within `folder`, and which spreads large steps over "
+            "at most so many `threads`. NULL and 0 give what fg_session_new does: no files, and all cores.",
         ),
     ),
     "values": (
