@@ -22,6 +22,7 @@ UPWARDS = {
     ("ir/graph.py", "viz"),
     ("ir/op.py", "ops"),
     ("ir/syntax.py", "builder"),
+    ("ir/syntax.py", "programs"),
     ("ops/registry.py", "formats"),
 }
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}

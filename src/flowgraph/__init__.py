@@ -15,6 +15,8 @@ from flowgraph.ir.types import MapType, OptionalType, SequenceType, TensorType
 
 if TYPE_CHECKING:
     from flowgraph.formats import load, save
+    from flowgraph.programs import array_api as array_api
+    from flowgraph.programs import random as random
     from flowgraph.programs.arrays import arange, asarray, eye, full, ones, zeros
     from flowgraph.programs.batching import vmap
     from flowgraph.programs.control import cond, fori_loop, scan, while_loop
@@ -40,12 +42,13 @@ _HOMES = {
     "programs.function": ("function",),
     "viz": ("to_dot", "to_html"),
 }
+_MODULES = {"array_api": "programs.array_api", "backend": "backend", "random": "programs.random"}
 _LAZY = {name: home for home, names in _HOMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "backend":
-        return import_module("flowgraph.backend")
+    if name in _MODULES:
+        return import_module(f"flowgraph.{_MODULES[name]}")
     if name not in _LAZY:
         raise AttributeError(f"module 'flowgraph' has no attribute {name!r}")
     return getattr(import_module(f"flowgraph.{_LAZY[name]}"), name)

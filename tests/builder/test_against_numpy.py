@@ -8,9 +8,11 @@ import warnings
 
 import numpy as np
 import pytest
+from numpy_cases import CALLS as ON_RANDOM_ARRAYS
+from numpy_cases import expressions
 
 import flowgraph as fg
-from flowgraph.builder.functions import functions
+from flowgraph.builder.routines.table import ROUTINES
 
 DTYPES = ["bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64"]
 # With one of each pair of kinds, and the pairs that no dtype holds.
@@ -40,10 +42,6 @@ def ordinary(dtype):
     return values.reshape(2, 3, 2)
 
 
-def expressions(text):
-    return [each.strip() for each in re.split("[;\n]", text) if each.strip()]
-
-
 def by_numpy(expression, arrays):
     with warnings.catch_warnings(action="ignore"):
         try:
@@ -54,12 +52,9 @@ def by_numpy(expression, arrays):
 
 def assert_like_numpy(expression, cases, engine="python", *, known=True, may_refuse=False, ulps=None):
     """Each case gives the arrays by name. All that numpy computes go into one graph, and run at once."""
-    if (
-        "logaddexp" in expression
-        or engine == "native"
-        and re.search(r"np\.(exp|log\d|log\(|sin|cos|tan|arc|pow)|\*\*", expression)
-    ):
-        # It has elementary functions of its own, which round in other ways.
+    is_elementary = re.search(r"np\.(exp|log\d|log\(|sin|cos|tan|arc|pow)|\*\*", expression)
+    if (engine == "native" and is_elementary) or re.search("logaddexp|cbrt|exp2|float_power|deg|radians", expression):
+        # Native code has elementary functions of its own, and these are formulas. Both round in other ways.
         ulps = 4 if ulps is None else ulps
     b, feeds, checks = fg.GraphBuilder(), {}, []
     for arrays in cases:
@@ -84,8 +79,8 @@ def assert_like_numpy(expression, cases, engine="python", *, known=True, may_ref
             np.testing.assert_array_equal(got, wanted, strict=True, err_msg=str(dtypes))
 
 
-NAMES = functions().keys() - {"emitter", "ndarray.shape", "ndarray.length", "update"}
-UFUNCS = {name: getattr(np, name) for name in functions() if isinstance(getattr(np, name, None), np.ufunc)}
+NAMES = {name for name in ROUTINES if not name.startswith("ndarray.")}
+UFUNCS = {name: each for name in ROUTINES if isinstance(each := getattr(np, name, None), np.ufunc) and each.nout == 1}
 # Integer division by zero is an error, where numpy warns.
 DIVISIONS = ("floor_divide", "remainder", "fmod")
 UNARY = [f"np.{name}(x)" for name, ufunc in UFUNCS.items() if ufunc.nin == 1 and name != "reciprocal"]
@@ -105,7 +100,11 @@ np.concatenate([x, [0.1]]); np.concatenate([x, np.arange(2)]); np.concatenate([x
 np.stack([x[0], 1]); np.dot(x, 2); np.dot(0.1, x); np.outer(x, 2); np.einsum("i,->i", x, 2); x.max(); x.min()
 x.argmax(); x.argmin()
 """)
-BINARY = [f"np.{name}(x, y)" for name, ufunc in UFUNCS.items() if ufunc.nin == 2 and name not in (*DIVISIONS, "matmul")]
+BINARY = [
+    f"np.{name}(x, y)"
+    for name, ufunc in UFUNCS.items()
+    if ufunc.nin == 2 and not ufunc.signature and name not in DIVISIONS
+]
 BINARY += [f"np.{name}(x, np.where((y == 0) & (y.dtype.kind != 'f'), True, y))" for name in DIVISIONS]
 BINARY += expressions("""
 x ** np.maximum(y, False); np.where(x > y, x, y); x.clip(y, 100); np.concatenate([x, y], None); np.stack([x[:, 0], y])
@@ -197,8 +196,10 @@ def test_exact_cases_on_every_engine(engine, expression, x):
 
 
 def test_every_function_has_a_case():
-    text = " ".join([*UNARY, *BINARY, *PRODUCTS, *REDUCTIONS, *ARRANGEMENTS])
-    assert {name for name in NAMES if f".{name}(" not in text} == {"getitem", "swapaxes", "linalg.solve"}
+    text = " ".join([*UNARY, *BINARY, *PRODUCTS, *REDUCTIONS, *ARRANGEMENTS, *ON_RANDOM_ARRAYS])
+    text = text.replace("la.", ".linalg.").replace("special.", ".scipy.special.")
+    # All ufuncs share one `outer`.
+    assert {name for name in NAMES if f".{name}(" not in text and not name.endswith(".outer")} == set()
 
 
 # A call that works, as far as its closing bracket.
@@ -217,11 +218,11 @@ ARGUMENTS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", sorted(NAMES - {"getitem"}))
+@pytest.mark.parametrize("name", sorted(name for name in NAMES - {"empty_like"} if not name.startswith("scipy.")))
 def test_an_argument_is_honoured_or_refused(name):
     x, start = np.array([[1, 7], [5, 2]]), CALLS.get(name, f"np.{name}(x")
     for argument, value in ARGUMENTS.items():
-        expression = f"{start}, {argument}={value})" + "[0]" * (name == "split")
+        expression = f"{start}, {argument}={value})" + "[0]" * (name in ("split", "unstack"))
         if by_numpy(expression, {"x": x}) is not None:
             assert_like_numpy(expression, [{"x": x}], may_refuse=True, ulps=4)
 
@@ -229,8 +230,8 @@ def test_an_argument_is_honoured_or_refused(name):
 @pytest.mark.parametrize(
     "expression",
     expressions("""
-    x.max(0, 'int8'); x.sum(0, None, x); x.var(0, 'float32'); x.reshape(4, order='F'); x.ravel('F'); x.astype(str)
-    x.mean(dtype=int); x.clip(0, min=1); np.emath.sqrt(x); np.round(x, 0.5); np.einsum(x, [0, 1]); np.add.reduce(x)
+    x.max(0, 'int8'); x.sum(0, None, x); x.var(0, 'int8'); x.reshape(4, order='A'); x.ravel('K'); x.astype(str)
+    x.mean(dtype=int); x.clip(0, min=1); np.emath.sqrt(x); np.round(x, 0.5); np.einsum(x, [0, 1]); np.hypot.reduce(x)
     np.roll(x, 0.5); np.roll(x, (1, 2, 3), (0, 1)); np.split(x, 0); x.astype(int) ** -1; x.astype('float32') + 1e300
     """),
 )

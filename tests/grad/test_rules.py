@@ -85,6 +85,13 @@ CASES = [
     ("ScatterND", [X, [[1], [1]], X], {"reduction": "add"}),
     *(("flowgraph.UpdateSlice", [CUBE, Input(1, 1, 2), -1, 3, 0, -2], {"pattern": "i.s", "reduction": how})
       for how in ("none", "add", "mul", "max", "min")),
+    *(("flowgraph.Convolve", [Input(5), Input(2)], {"mode": mode}) for mode in ("full", "same", "valid")),
+    *(("flowgraph.CumMax", [CUBE], {"axis": -2, "largest": largest}) for largest in (0, 1)),
+    *(("flowgraph.PseudoInverse", [Input(*shape), 1e-9], {}) for shape in ((2, 3), (2, 3, 2))),
+    ("flowgraph.LogDet", [Input(2, 3, 3)], {}),
+    ("flowgraph.Qr", [Input(2, 4, 3)], {}),
+    ("flowgraph.Svd", [Input(2, 4, 3)], {}),
+    ("flowgraph.Require", [X, True], {"message": "no"}),
     ("TopK", [CUBE, [2]], {}),
     ("Range", [Input(low=0.1, high=0.2), 3.5, Input(low=0.95, high=1.05)], {}),
     ("flowgraph.EnsureShape", [X], {"type": fg.TensorType(np.dtype(float), (2, 3))}),

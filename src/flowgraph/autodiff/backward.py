@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from flowgraph.autodiff import arrays, elementwise, lists
+from flowgraph.autodiff import arrays, elementwise, lists, routines
 from flowgraph.autodiff.region import TAP, Region
 from flowgraph.autodiff.replay import Replay
 from flowgraph.autodiff.site import InputSite
@@ -19,7 +19,7 @@ from flowgraph.ir.graph import Value
 from flowgraph.ir.op import Trait
 from flowgraph.ir.types import ListType, TensorType, fixed_shape, join
 
-RULES = elementwise.RULES | arrays.RULES | lists.RULES
+RULES = elementwise.RULES | arrays.RULES | lists.RULES | routines.RULES
 
 
 class Rows(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.builder.operands import Operand, constant_array, holds_tensors, listed
+from flowgraph.builder.promotion import as_tensor
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.dtypes import BOOL, INT32, INT64, kind_of
 from flowgraph.ir.errors import BuildError
@@ -177,7 +178,7 @@ def _is_mask(entry: Any) -> bool:
 
 def _as_tensor(b: Wiring, index: Operand) -> Any:
     if holds_tensors(index):
-        return index if isinstance(index, Value) else np.stack([_as_tensor(b, each) for each in index])
+        return index if isinstance(index, Value) else as_tensor(b, index)
     array = constant_array(index)
     return b.literal(array, INT64 if array.size == 0 and not isinstance(index, np.ndarray) else None)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.builder.operands import Operand, adapts, constant_array
+from flowgraph.builder.operands import Operand, adapts, constant_array, holds_tensors
 from flowgraph.builder.scopes import users_line
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.dtypes import DType, as_dtype, kind_of, name_of
@@ -21,8 +21,15 @@ _STAND_INS = [np.dtype(name) for name in ("int32", "int64", "float64")]
 
 
 def astype(b: Wiring, x: Operand, dtype: Any) -> Any:
-    x = x if isinstance(x, Value) else b.literal(x)
+    x = x if isinstance(x, Value) else as_tensor(b, x)
     return x if x.dtype is not None and x.dtype == as_dtype(dtype) else b.op("Cast", x, to=as_dtype(dtype))
+
+
+def as_tensor(b: Wiring, x: Operand) -> Any:
+    """As `np.asarray` makes an array. A tensor that stood for a Python number no longer does."""
+    if isinstance(x, Value):
+        return b.identity(x) if x.is_weak else x
+    return np.stack([as_tensor(b, each) for each in x]) if holds_tensors(x) else b.literal(x)
 
 
 def is_python_number(x: Operand) -> bool:
@@ -37,7 +44,9 @@ def dtype_of(x: Operand) -> DType | None:
             f"numpy's result depends on the dtype of {x!r}, which is not known. State it with `.astype(...)` or, for "
             "an op of your own, with `infer=`."
         )
-    return x.dtype if isinstance(x, Value) else constant_array(x).dtype
+    if isinstance(x, Value):
+        return x.dtype
+    return np.result_type(*(dtype_of(each) for each in x)) if holds_tensors(x) else constant_array(x).dtype
 
 
 def kind(x: Operand) -> str | None:
@@ -58,7 +67,7 @@ def converted(b: Wiring, x: Operand, dtype: DType) -> Any:
     if is_python_number(x) and not adapts(x, dtype):
         raise BuildError(f"{x!r:.60} is out of the range of {name_of(dtype)}. Widen the tensor with `.astype(...)`.")
     if not isinstance(x, Value):
-        return b.literal(x, dtype)
+        return astype(b, as_tensor(b, x), dtype) if holds_tensors(x) else b.literal(x, dtype)
     result = astype(b, x, dtype)
     if x.is_weak and result is not x and kind_of(dtype) == "int":
         # numpy refuses a Python integer that does not fit, and so does this division.
@@ -100,7 +109,7 @@ def resolved(b: Wiring, ufunc: np.ufunc, operands: Sequence[Operand]) -> list[An
 
 def as_arrays(operands: Sequence[Operand]) -> list[Operand]:
     """For the functions in which a Python number does not adapt, since numpy first makes an array of it."""
-    return [x if isinstance(x, Value) else constant_array(x) for x in operands]
+    return [x if holds_tensors(x) else constant_array(x) for x in operands]
 
 
 def in_any_dtype(b: Wiring, name: str, *operands: Operand, **attributes: Any) -> Any:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache, partial, partialmethod
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
 from attrs import frozen
 
-from flowgraph.ir.errors import BuildError, suggest
+from flowgraph.ir.errors import BuildError
 
 if TYPE_CHECKING:
     from flowgraph.ir.graph import Graph, Value
@@ -56,10 +58,17 @@ def _operators(name: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
     return _operator(name), lambda self, other: _operator(name)(other, self)
 
 
-def _dispatch(name: str, arguments: Any, options: Any) -> Any:
-    if name not in _functions():
-        raise BuildError(f"numpy.{name} does not work on tensors.{suggest(name, _functions())} `b.op` adds any op.")
+def _dispatch(full_name: str, arguments: Any, options: Any) -> Any:
+    if (name := full_name.removeprefix("numpy.")) not in _functions():
+        remedy = "Use `tensor.at[index]`." if name.endswith(".at") else "`b.op` adds any op."
+        raise BuildError(f"{full_name} does not work on tensors. {remedy}")
     return _functions()[name](*arguments, **options)
+
+
+def _name_of(ufunc: Any) -> str:
+    """Not every ufunc knows its module."""
+    homes = (each for each in ("numpy", "scipy.special") if getattr(sys.modules.get(each), ufunc.__name__, 0) is ufunc)
+    return f"{next(homes, getattr(ufunc, '__module__', 'ufunc'))}.{ufunc.__name__}"
 
 
 @frozen(eq=False)
@@ -73,7 +82,7 @@ class At:
         return At(self._tensor, index)
 
     def _update(self, reduction: str, value: Any) -> Value:
-        return _method("update")(self._tensor, self._index, value, reduction)
+        return _method("ndarray.update")(self._tensor, self._index, value, reduction)
 
     set, add, multiply, min, max = map(partial(partialmethod, _update), ("none", "add", "mul", "min", "max"))
 
@@ -97,11 +106,16 @@ class Syntax:
     __rshift__, __rrshift__ = _operators("right_shift")
     __lt__, __le__, __gt__, __ge__ = map(_method, ("less", "less_equal", "greater", "greater_equal"))
     __neg__, __pos__, __abs__, __invert__ = map(_operator, ("negative", "positive", "absolute", "invert"))
-    __getitem__, astype, clip, dot, cumsum = map(_method, ("getitem", "astype", "clip", "dot", "cumsum"))
+    __getitem__, astype, clip, dot, cumsum = map(_method, ("ndarray.getitem", "astype", "clip", "dot", "cumsum"))
+    argsort, argpartition, searchsorted, nonzero = map(_method, ("argsort", "argpartition", "searchsorted", "nonzero"))
+    copy, cumprod, diagonal, trace, repeat = map(_method, ("copy", "cumprod", "diagonal", "trace", "repeat"))
+    conj = conjugate = _method("real")
+    real, imag, mT = (property(_method(name)) for name in ("real", "imag", "matrix_transpose"))
+    device = "cpu"
     sum, prod, mean, max, min, any, all = map(_method, ("sum", "prod", "mean", "max", "min", "any", "all"))
     argmax, argmin, squeeze, ravel, flatten = map(_method, ("argmax", "argmin", "squeeze", "ravel", "ravel"))
     take, round, swapaxes, var, std = map(_method, ("take", "round", "swapaxes", "var", "std"))
-    assign, assign_add = map(_method, ("assign", "assign_add"))
+    assign, assign_add = map(_method, ("ndarray.assign", "ndarray.assign_add"))
 
     def __divmod__(self, other: Any) -> tuple[Value, Value]:
         return self // other, self % other
@@ -145,11 +159,21 @@ class Syntax:
         return NotImplemented if other is None else _functions()["not_equal"](self, other)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return _dispatch(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", inputs, options)
+        return _dispatch(f"{_name_of(ufunc)}.{method}".removesuffix(".__call__"), inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         # The module counts: `np.emath.sqrt` is not `np.sqrt`.
-        return _dispatch(f"{function.__module__}.{function.__name__}".removeprefix("numpy."), arguments, options)
+        return _dispatch(f"{function.__module__}.{function.__name__}", arguments, options)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        from flowgraph.programs import array_api
+
+        if api_version is not None and not "2021.12" <= api_version <= array_api.__array_api_version__:
+            raise BuildError(f"The array API is there up to {array_api.__array_api_version__}, not {api_version!r}.")
+        return array_api
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Value:
+        return _method("astype")(self, np.result_type(self), device=device)
 
     def __bool__(self) -> NoReturn:
         raise BuildError(
@@ -176,4 +200,7 @@ class Syntax:
         return map(self.__getitem__, range(len(self)))
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise BuildError(f"{self!r} has no value until the graph runs. Fetch it with `Session.run`, or use `np.stack`.")
+        raise BuildError(
+            f"{self!r} has no value until the graph runs. Fetch it with `Session.run`. To make a tensor of a list, "
+            "or of an array that a tensor indexes, use `fg.asarray`."
+        )

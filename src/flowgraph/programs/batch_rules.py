@@ -357,9 +357,9 @@ _IMAGES = (
 )  # fmt: skip
 _ALONG = (
     "Hardmax", "LayerNormalization", "LogCumSumExp", "LogSoftmax", "LpNormalization", "RMSNormalization", "Softmax",
-    "Split", "TopK",
+    "Split", "TopK", "flowgraph.CumMax",
 )  # fmt: skip
-_MATRICES = ("Det", "flowgraph.Cholesky", "flowgraph.Solve", "flowgraph.SolveTriangle")
+_MATRICES = ("Det", *(f"flowgraph.{name}" for name in ("Cholesky", "LogDet", "Qr", "Solve", "SolveTriangle", "Svd")))
 _BY_NAME: dict[str, BatchRule] = {
     **dict.fromkeys(_IMAGES, _on_images),
     **dict.fromkeys(_ALONG, _along_axis(0)),
@@ -400,7 +400,9 @@ _BY_NAME: dict[str, BatchRule] = {
     "flowgraph.ListStack": lambda s: _swapped(s, _list_read(1, s), s.rank()),
     "flowgraph.ListSum": _same(0, 1),
     "flowgraph.Pick": _no_rule,
+    "flowgraph.Require": lambda s: s.again([s.spread(s.var(0)), s.values[1]]),
     "flowgraph.ScatterAdd": _scatter_add,
+    "flowgraph.SearchSorted": _same(1),
     "flowgraph.Unbroadcast": _unbroadcast,
     "flowgraph.UpdateSlice": _update_slice,
 }

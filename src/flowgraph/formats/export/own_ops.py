@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.formats.export.draft import Draft
+from flowgraph.builder.routines.tools import along
+from flowgraph.formats.export.draft import COUNT, Draft
 from flowgraph.formats.export.rules import rewrites
 from flowgraph.ir.dtypes import INT64
 from flowgraph.ir.graph import Node, Value
@@ -45,3 +46,38 @@ def _scatter_add(b: Draft, node: Node) -> Any:
 def _expect(b: Draft, node: Node) -> Any:
     pairs = zip(node.wired_inputs(), node.attributes["values"])
     return reduce(and_, ((x.ravel() == value.ravel()).all() & (b.size(x) == value.size) for x, value in pairs))
+
+
+@rewrites("LogCumSumExp", before=29)
+@rewrites("flowgraph.CumMax")
+def _running(b: Draft, node: Node) -> Any:
+    """Each trip doubles how far back every element has looked."""
+    x, axis = node.input(0), node.attributes["axis"]
+    combine = {None: np.logaddexp, 0: np.minimum}.get(node.attributes.get("largest"), np.maximum)
+    length = b.shape(x)[axis]
+
+    def look_back(_: Value, state: list[Value]) -> Any:
+        so_far, reach = state
+        done, later, earlier = (along(so_far, axis, slice(*ends)) for ends in ((reach,), (reach, None), (-reach,)))
+        return 2 * reach < length, [np.concatenate([done, combine(later, earlier)], axis), 2 * reach]
+
+    return b.loop(None, length > 1, [x, b.literal(1)], [x.type, COUNT], look_back)[0]
+
+
+@rewrites("flowgraph.SearchSorted")
+def _search_sorted(b: Draft, node: Node) -> Any:
+    """Bisection, for all values at once."""
+    ordered, values = node.wired_inputs()
+
+    def is_less(x: Any, y: Any) -> Any:
+        return (x < y) | ((x == x) & (y != y))
+
+    def halve(_: Value, state: list[Value]) -> Any:
+        low, left = state
+        half = left // 2
+        middle = ordered[low + half]
+        is_before = ~is_less(values, middle) if node.attributes["right"] else is_less(middle, values)
+        return half > 0, [np.where(is_before, low + left - half, low), half]
+
+    start, count = b.zeros(b.shape(values), INT64), b.size(ordered)
+    return b.loop(None, count > 0, [start, count], [node.outputs[0].type, COUNT], halve)[0]

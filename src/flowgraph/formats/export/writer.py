@@ -10,7 +10,7 @@ from attrs import define, evolve, field
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 # These hold rules.
-from flowgraph.formats.export import doubles, newer_ops, own_ops, runtime_gaps, solvers  # noqa: F401
+from flowgraph.formats.export import doubles, factorizations, newer_ops, own_ops, runtime_gaps, solvers  # noqa: F401
 from flowgraph.formats.export.cutting import Cut
 from flowgraph.formats.export.draft import Draft, DraftBody, Inexpressible, require_depth
 from flowgraph.formats.export.older_forms import Form, check_types, form_at, version_at

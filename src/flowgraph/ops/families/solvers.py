@@ -10,7 +10,7 @@ from flowgraph.ir.types import Type
 from flowgraph.ops.families.nn_common import tensor
 from flowgraph.ops.signatures import like_first_input, own_op
 
-_LAPACK_FLOATS = frozenset({"float32", "float64"})
+LAPACK_FLOATS = frozenset({"float32", "float64"})
 
 
 def _solution_type(node: Node) -> list[Type]:
@@ -25,7 +25,7 @@ def _solution_type(node: Node) -> list[Type]:
     return [tensor(b.dtype, (*stacked, *b.static_shape[-2:]))]
 
 
-@own_op("Solve", "a: T, b: T -> x: T", _solution_type, T=_LAPACK_FLOATS)
+@own_op("Solve", "a: T, b: T -> x: T", _solution_type, T=LAPACK_FLOATS)
 def solve(a: Array, b: Array) -> Array:
     """The matrix `x` for which `a @ x` is `b`. A singular `a` is an error."""
     if b.ndim < 2:
@@ -33,7 +33,7 @@ def solve(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b)
 
 
-@own_op("SolveTriangle", "a: T, b: T -> x: T", _solution_type, T=_LAPACK_FLOATS)
+@own_op("SolveTriangle", "a: T, b: T -> x: T", _solution_type, T=LAPACK_FLOATS)
 def solve_triangle(a: Array, b: Array, *, upper: int = 0) -> Array:
     """Solve by substitution, which reads one triangle of `a`. A zero on its diagonal gives infinities or NaN."""
     if min(a.ndim, b.ndim) < 2 or not a.shape[-2] == a.shape[-1] == b.shape[-2]:
@@ -46,7 +46,7 @@ def solve_triangle(a: Array, b: Array, *, upper: int = 0) -> Array:
     return x
 
 
-@own_op("Cholesky", "a: T -> lower: T", like_first_input, T=_LAPACK_FLOATS)
+@own_op("Cholesky", "a: T -> lower: T", like_first_input, T=LAPACK_FLOATS)
 def cholesky(a: Array) -> Array:
     """The triangle for which `lower @ lower.T` is the positive definite `a`. Only the lower half of `a` is read."""
     return np.linalg.cholesky(a)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from flowgraph.builder.operands import Operand, adapts
 from flowgraph.builder.promotion import (
     as_arrays,
+    as_tensor,
     astype,
     dtype_of,
     in_any_dtype,
@@ -19,10 +21,13 @@ from flowgraph.builder.promotion import (
     promoted,
     resolved,
 )
+from flowgraph.builder.routines.table import ROUTINES, Lifted, routine, rows
+from flowgraph.builder.routines.tools import floats, one_of, rank, require
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.dtypes import BOOL, STRING, as_dtype
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
+from flowgraph.ir.syntax import is_weak
 
 # Larger powers of ten are not exact in float64.
 _MOST_DECIMALS = 22
@@ -79,7 +84,7 @@ def _power(b: Wiring, base: Operand, exponent: Operand) -> Any:
 def _not_negative(b: Wiring, exponent: Value) -> Any:
     """The exponent, through an op that fails if it is negative. Pow would give 0 for the fraction."""
     if not exponent.is_literal:
-        return b.op("Div", exponent, astype(b, exponent >= 0, exponent.dtype), name="integers_have_no_negative_powers")
+        return require(b, exponent, exponent >= 0, "integers have no negative powers")
     if np.any(exponent.node.attributes["value"] < 0):
         raise BuildError("Integers have no negative powers. Convert the base with `.astype(float)`.")
     return exponent
@@ -95,12 +100,98 @@ def _square(b: Wiring, x: Value) -> Any:
     return b.op("Mul", x, x)
 
 
-def _logaddexp(b: Wiring, x: Operand, y: Operand) -> Any:
+def _logaddexp(x: Any, y: Any, is_binary: bool = False) -> Any:
     """Without `abs` and `maximum`, whose second derivatives would be wrong where the two are equal."""
-    x, y = resolved(b, np.logaddexp, [x, y])
     is_first = x > y
     larger, smaller = np.where(is_first, x, y), np.where(is_first, y, x)
-    return larger + np.log1p(np.exp(smaller - np.where(abs(larger) == np.inf, 0, larger)))
+    gap = smaller - np.where(abs(larger) == np.inf, 0, larger)
+    return larger + (np.log1p(2**gap) / math.log(2) if is_binary else np.log1p(np.exp(gap)))
+
+
+def _cube_root(x: Any) -> Any:
+    """One step of Newton's method makes up for the rounding of a third."""
+    is_plain = np.isfinite(x) & (x != 0)
+    wide = np.where(is_plain, x, 1).astype(float)
+    root = np.sign(wide) * abs(wide) ** (1 / 3)
+    return np.where(is_plain, (root + (wide / (root * root) - root) / 3).astype(x.dtype), x)
+
+
+def _has_sign_bit(x: Any) -> Any:
+    return (x < 0) | (1 / x < 0)
+
+
+def _next_after(b: Wiring, x: Operand, y: Operand) -> Any:
+    x, y = resolved(b, np.nextafter, [x, y])
+    bits = b.op("BitCast", x, to=np.dtype(f"i{x.dtype.itemsize}"))
+    moved = b.op("BitCast", np.where((x < y) == (x > 0), bits + 1, bits - 1), to=x.dtype)
+    moved = np.where(x == 0, np.sign(y) * np.finfo(x.dtype).smallest_subnormal, moved)
+    return np.where((x < y) | (x > y), moved, np.where(x == y, y, np.nan))
+
+
+def _by_formula(formula: Callable[..., Any], ufunc: np.ufunc, b: Wiring, *operands: Operand) -> Any:
+    return formula(*resolved(b, ufunc, operands))
+
+
+@routine("where")
+def _where(b: Wiring, condition: Operand, *choices: Operand) -> Any:
+    if len(choices) not in (0, 2):
+        raise BuildError("`where` takes both of its choices, or neither.")
+    return b.op("Where", truth(b, condition), *promoted(b, choices)) if choices else np.nonzero(condition)
+
+
+@routine("select")
+def _select(b: Wiring, condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0) -> Any:
+    conditions = [as_tensor(b, each) for each in condlist]
+    if len(conditions) != len(choicelist) or any(kind(each) != "bool" for each in conditions):
+        raise BuildError("`select` takes a condition of bools for each choice.")
+    result, *choices = promoted(b, [default, *choicelist])
+    for condition, choice in zip(conditions[::-1], choices[::-1]):
+        result = b.op("Where", condition, choice, result)
+    return result
+
+
+@routine("nan_to_num")
+def _nan_to_num(b: Wiring, x: Lifted, *, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None) -> Any:
+    if kind(x) != "float":
+        return x
+    most = np.finfo(x.dtype).max
+    fills = [nan, most if posinf is None else posinf, -most if neginf is None else neginf]
+    return np.select([np.isnan(x), x == np.inf, x == -np.inf], [astype(b, each, x.dtype) for each in fills], x)
+
+
+@routine("isclose")
+def _isclose(
+    b: Wiring, x: Operand, y: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Any:
+    x, y = (each if is_weak(each) else as_tensor(b, each) for each in (x, y))
+    y = y * 1.0 if is_whole(y) else y
+    result = ((abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y)) | (x == y)
+    return result | ((x != x) & (y != y)) if equal_nan else result
+
+
+@routine("array_equal")
+def _array_equal(b: Wiring, x: Lifted, y: Lifted, equal_nan: bool = False) -> Any:
+    if rank(x) != rank(y):
+        return b.literal(False)
+    count, is_alike = np.minimum(x.size, y.size), (np.shape(x) == np.shape(y)).all()
+    x, y = x.ravel()[:count], y.ravel()[:count]
+    return is_alike & ((x == y) | ((x != x) & (y != y)) if equal_nan else x == y).all()
+
+
+@routine("sinc")
+def _sinc(b: Wiring, x: Lifted) -> Any:
+    angle = math.pi * floats(b, x)
+    safe = np.where(angle == 0, 1, angle)
+    # At 0 the start of its series stands in, which has the right derivatives.
+    return np.where(angle == 0, 1 - angle * angle / 6, np.sin(safe) / safe)
+
+
+def _outer(ufunc: np.ufunc, b: Wiring, x: Lifted, y: Lifted) -> Any:
+    return ufunc(x[(..., *[None] * rank(y))], y)
+
+
+def _real_only(b: Wiring, x: Lifted) -> Any:
+    return require(b, x, kind(x) != "complex", "tensors have no arithmetic of complex numbers")
 
 
 def _round(b: Wiring, x: Value, decimals: int = 0) -> Any:
@@ -138,7 +229,8 @@ def _clip(
     return x
 
 
-def _astype(b: Wiring, x: Value, dtype: Any) -> Any:
+def _astype(b: Wiring, x: Value, dtype: Any, *, copy: bool = True, device: str | None = None) -> Any:
+    one_of("device", device, (None, "cpu"))
     target = as_dtype(dtype)
     if target == STRING and kind(x) in ("bool", "float"):
         raise BuildError(f"`astype` cannot spell {x!r} as numpy would. `b.op('Cast', x, to='string')` has ONNX's way.")
@@ -165,19 +257,44 @@ _BY_OP: list[tuple[Callable[..., Any], dict[str, str]]] = [
     (_bitwise, {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "invert": "Not"}),
     (_logical, {"logical_and": "And", "logical_or": "Or", "logical_xor": "Xor", "logical_not": "Not"}),
 ]
-TABLE: dict[str, Callable[..., Any]] = {
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: (x.astype(float) * (math.pi / 180)).astype(x.dtype)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: (x.astype(float) * (180 / math.pi)).astype(x.dtype)),
+    "cbrt": _cube_root,
+    "conjugate": np.real,
+    "copysign": lambda x, y: np.where(_has_sign_bit(x) == _has_sign_bit(y), x, -x),
+    "exp2": lambda x: 2**x,
+    "fabs": abs,
+    "float_power": np.power,
+    "fmax": lambda x, y: np.where((x >= y) | (y != y), x, y),
+    "fmin": lambda x, y: np.where((x <= y) | (y != y), x, y),
+    "heaviside": lambda x, y: np.where(x == 0, y, np.maximum(np.sign(x), 0)),
+    "logaddexp": _logaddexp,
+    "logaddexp2": partial(_logaddexp, is_binary=True),
+    "signbit": _has_sign_bit,
+    "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
+}
+rows({
+    **{name: partial(_by_formula, formula, getattr(np, name)) for name, formula in _FORMULAS.items()},
+    **dict.fromkeys(("round", "around"), _round),
+    "allclose": lambda b, *arguments, **options: np.isclose(*arguments, **options).all(),
+    "divmod": lambda b, x, y: (np.floor_divide(x, y), np.remainder(x, y)),
+    "imag": lambda b, x: np.zeros_like(np.real(x)),
+    "isneginf": lambda b, x: np.isinf(x) & (x < 0),
+    "isposinf": lambda b, x: np.isinf(x) & (x > 0),
+    "nextafter": _next_after,
+    "real": _real_only,
     **{name: partial(function, op, getattr(np, name)) for function, ops in _BY_OP for name, op in ops.items()},
     "astype": _astype,
     "clip": _clip,
     "fmod": _with_attributes("Mod", np.fmod, fmod=1),
     "isfinite": lambda b, x: ~(np.isnan(x) | np.isinf(x)),
     "left_shift": _with_attributes("BitShift", np.left_shift, direction="LEFT"),
-    "logaddexp": _logaddexp,
     "not_equal": lambda b, x, y: ~np.equal(x, y),
     "power": _power,
     "reciprocal": _reciprocal,
     "right_shift": _with_attributes("BitShift", np.right_shift, direction="RIGHT"),
-    "round": _round,
     "square": _square,
-    "where": lambda b, test, x, y: b.op("Where", truth(b, test), *promoted(b, [x, y])),
-}
+})  # fmt: skip
+_UFUNCS = {name: each for name in ROUTINES if isinstance(each := getattr(np, name, None), np.ufunc)}
+rows({f"{name}.outer": partial(_outer, each) for name, each in _UFUNCS.items() if each.nin == 2 and not each.signature})

@@ -1,0 +1,38 @@
+"""The hash behind counter-based random numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flowgraph.ir.graph import Node
+from flowgraph.ir.op import Trait
+from flowgraph.ir.types import Type
+from flowgraph.ops.elementwise import elementwise_type
+from flowgraph.ops.registry import OWN, decomposition
+from flowgraph.ops.signatures import own_op
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = 0x1BD11BDA
+
+
+def _two_words(node: Node) -> list[Type]:
+    return elementwise_type(node) * 2
+
+
+@own_op(
+    "Threefry", "key0: T, key1: T, x0: T, x1: T -> y0: T, y1: T", _two_words, traits=Trait.SAFE,
+    T=frozenset({"uint32"}),
+)  # fmt: skip
+def threefry(key0: Any, key1: Any, x0: Any, x1: Any) -> tuple[Any, Any]:
+    """Threefry-2x32 with 20 rounds, of each counter `(x0, x1)` under a key. The inputs broadcast."""
+    keys = [key0, key1, key0 ^ key1 ^ _PARITY]
+    x0, x1 = x0 + key0, x1 + key1
+    for group in range(1, 6):
+        for turn in _ROTATIONS[(group - 1) % 2]:
+            x0 = x0 + x1
+            x1 = (x1 << turn | x1 >> (32 - turn)) ^ x0
+        x0, x1 = x0 + keys[group % 3], x1 + (keys[(group + 1) % 3] + group)
+    return x0, x1
+
+
+decomposition("Threefry", domain=OWN)(lambda b, *words: threefry(*words))

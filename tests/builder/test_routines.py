@@ -1,0 +1,76 @@
+"""On random arrays of all small sizes, numpy's functions give what numpy gives, and fail where it does."""
+
+import re
+import zlib
+
+import numpy as np
+import pytest
+from exporting import exported, in_onnxruntime
+from numpy_cases import CALLS, built, evaluated, random_arrays, used_by
+
+import flowgraph as fg
+
+SIZES = [(4, 3), (3, 3), (2, 5), (7, 2), (1, 1), (1, 4), (0, 3), (3, 0)]
+
+
+def cases(expression, sizes):
+    """The arrays, and numpy's results or None."""
+    rng = np.random.default_rng(zlib.crc32(expression.encode()))
+    for n, m in sizes:
+        arrays = used_by(expression, random_arrays(rng, n, m))
+        try:
+            yield arrays, list(map(np.asarray, evaluated(expression, arrays)))
+        except (ValueError, IndexError, ZeroDivisionError):
+            # Of nothing, numpy refuses much that has an answer here.
+            if n and m:
+                yield arrays, None
+
+
+def assert_gives(run, arrays, wanted):
+    if wanted is None:
+        with pytest.raises(fg.Error):
+            run(arrays)
+        return
+    for got, each in zip(run(arrays), wanted, strict=True):
+        if each.dtype.kind == "f":
+            is_narrow = "float32" in (each.dtype, *(x.dtype for x in arrays.values()))
+            tolerance = 2e-5 if is_narrow else 1e-10
+            np.testing.assert_allclose(got, each, tolerance, tolerance / 10, strict=True, err_msg=str(arrays))
+        else:
+            np.testing.assert_array_equal(got, each, strict=True, err_msg=str(arrays))
+
+
+@pytest.mark.parametrize("expression", CALLS)
+def test_fixed_sizes(expression):
+    for arrays, wanted in cases(expression, SIZES):
+
+        def run(arrays, wanted=wanted):
+            b, _, results = built(expression, arrays, is_open=False)
+            assert all(x.type.admits(each.shape) and x.ndim == each.ndim for x, each in zip(results, wanted or ()))
+            return fg.Session(b.graph, "scheduler").run(results, arrays)
+
+        assert_gives(run, arrays, wanted)
+
+
+@pytest.mark.parametrize("expression", CALLS)
+@pytest.mark.parametrize("engine", ["python", "native"])
+def test_open_sizes(expression, engine):
+    found = list(cases(expression, SIZES if engine == "python" else [(67, 65), *SIZES[2:4]]))
+    b, _, results = built(expression, found[0][0], is_open=True)
+    session = fg.Session(b.graph, engine, strict=engine == "native")
+    for arrays, wanted in found:
+        assert all(x.type.admits(each.shape) and x.ndim == each.ndim for x, each in zip(results, wanted or ()))
+        assert_gives(lambda arrays: session.run(results, arrays), arrays, wanted)
+
+
+# onnxruntime's ReduceMax passes over NaN, and its Unique cannot sort it.
+@pytest.mark.parametrize(
+    "expression", [each for each in CALLS if not re.search(r"(maximum.reduce|unique\w*)\([Hw]", each)]
+)
+def test_export(expression):
+    found = [case for case in cases(expression, SIZES[:5]) if case[1] is not None]
+    if found:
+        b, tensors, results = built(expression, found[0][0], is_open=True)
+        run = in_onnxruntime(exported(b.graph, list(tensors), results))
+        for arrays, wanted in found:
+            assert_gives(run, arrays, wanted)
