@@ -162,7 +162,7 @@ def test_a_draw_that_would_be_repeated_is_refused():
 def test_an_op_without_a_derivative_is_named_and_nothing_is_added():
     b = fg.GraphBuilder()
     x = b.placeholder("x", "float64", (2, 2))
-    [y] = b.while_loop(lambda v: v.sum() < 9, lambda v: [v + b.op("Det", v, name="volume")], [x])
+    [y] = b.while_loop(lambda v: v.sum() < 9, lambda v: [v + b.op("BitCast", v, to="float64", name="volume")], [x])
     before = pickle.dumps(b.graph)
     with pytest.raises(fg.Error, match=r"'volume'.*no derivative"):
         b.gradients(y, [x])

@@ -2,20 +2,15 @@
 
 import numpy as np
 import pytest
+from derivative_cases import CASES as MODEL_CASES
+from derivative_cases import Input
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import flowgraph as fg
 from flowgraph.autodiff import lists
 from flowgraph.autodiff.backward import RULES
-
-
-class Input:
-    """A float input of a shape, with elements from `low` to `high`."""
-
-    def __init__(self, *shape, low=-2.0, high=2.0):
-        self.shape, self.low, self.high = shape, low, high
-
+from flowgraph.autodiff.restated import RESTATEMENTS
 
 X, POSITIVE, SMALL = Input(2, 3), Input(2, 3, low=0.3), Input(2, 3, low=-0.8, high=0.8)
 ROW, COLUMN, CUBE, SCALAR = Input(3), Input(2, 1, low=0.5), Input(2, 3, 4), Input()
@@ -102,7 +97,7 @@ CASES = [
 
 def test_every_rule_has_a_case():
     # The rules for lists are covered in test_loops.py.
-    assert RULES.keys() - lists.RULES.keys() == {op for op, _, _ in CASES}
+    assert (RULES | RESTATEMENTS).keys() - lists.RULES.keys() == {op for op, _, _ in CASES + MODEL_CASES}
 
 
 @pytest.mark.parametrize("shapes_are_known", [True, False])

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
 
 from flowgraph.autodiff.site import InputSite, Rule
 from flowgraph.ir.dtypes import INT64
-from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import fixed_shape
 from flowgraph.ops.families.updating import key_of
@@ -36,15 +38,32 @@ def _reduced_extreme(s: InputSite) -> Any:
     return _kept(s, s.g) * hits / np.maximum(_reduced(s, "ReduceSum", hits), 1)
 
 
-def _product(s: InputSite) -> Any:
-    """The product of the other elements, without dividing by a zero."""
-    is_zero = s.x == 0
-    nonzero, zeros = np.where(is_zero, 1, s.x), is_zero.astype(s.x.dtype)
-    other_zeros = _reduced(s, "ReduceSum", zeros) - zeros
+def product_of_others(x: Any, total: Callable[..., Any], product: Callable[..., Any]) -> Any:
+    """For each factor, the product of the others, without dividing by a zero.
+
+    `total(f)` and `product(f)` combine `f(factor)` over all the factors of each product.
+    """
+
+    def is_zero(each: Any) -> Any:
+        return (each == 0).astype(x.dtype)
+
+    def if_zero(each: Any) -> Any:
+        return np.where(each == 0, each, 0)
+
+    def unless_zero(each: Any) -> Any:
+        return np.where(each == 0, 1, each)
+
+    zeros = total(is_zero) - is_zero(x)
     # One other zero makes this 0, but must still show in the next derivative.
-    the_zero = _reduced(s, "ReduceSum", np.where(is_zero, s.x, 0)) - np.where(is_zero, s.x, 0)
-    factor = np.where(other_zeros == 0, 1, np.where(other_zeros == 1, the_zero, 0))
-    return _kept(s, s.g) * _reduced(s, "ReduceProd", nonzero) / nonzero * factor
+    factor = np.where(zeros == 0, 1, np.where(zeros == 1, total(if_zero) - if_zero(x), 0))
+    return product(unless_zero) / unless_zero(x) * factor
+
+
+def _product(s: InputSite) -> Any:
+    def over_axes(kind: str, function: Callable[..., Any]) -> Any:
+        return _reduced(s, kind, function(s.x))
+
+    return _kept(s, s.g) * product_of_others(s.x, partial(over_axes, "ReduceSum"), partial(over_axes, "ReduceProd"))
 
 
 _REDUCTIONS: dict[str, Rule] = {
@@ -98,16 +117,25 @@ def _einsum(s: InputSite) -> Any:
     if not arrow:
         once = sorted(letter for letter, count in Counter(given).items() if count == 1 and letter.isalpha())
         result = ("..." if "..." in given else "") + "".join(once)
-    own = terms[s.index]
-    if len(set(letters := own.replace("...", ""))) < len(letters):
-        raise BuildError(f"it takes a diagonal, {own!r}")
     # Ones in the input's own place supply the axes that only it has.
     operands = [np.ones_like(s.x) if index == s.index else s.input(index) for index in range(len(terms))]
-    wanted = f"...{letters}" if "..." in given and "..." not in own else own
-    if "..." in given and not wanted.startswith("..."):
-        raise BuildError(f"its term {own!r} has `...` after a letter")
-    share = np.einsum(f"{given},{result}->{wanted}", *operands, s.g)
-    return s.op("flowgraph.Unbroadcast", share, s.shape())
+    head, dots, tail = terms[s.index].partition("...")
+    letters, spare = "", (letter for letter in ascii_letters if letter not in given)
+    for axis, letter in enumerate(head + tail):
+        letters += next(spare) if letter in letters else letter
+        if letters[-1] != letter:
+            # The input is read on a diagonal, and an identity matrix puts the gradient there.
+            places = s.op("Range", 0, s.shape()[axis if axis < len(head) else axis - len(head + tail)], 1)
+            terms.append(letter + letters[-1])
+            operands.append((places[:, None] == places).astype(s.x.dtype))
+    wanted = "..." * ("..." in given) + letters
+    share = np.einsum(f"{','.join(terms)},{result}->{wanted}", *operands, s.g)
+    if not (head and dots):
+        return s.op("flowgraph.Unbroadcast", share, s.shape())
+    own = f"{letters[: len(head)]}...{letters[len(head) :]}"
+    return np.einsum(
+        f"{wanted}->{own}", s.op("flowgraph.Unbroadcast", share, np.shape(np.einsum(f"{own}->{wanted}", s.x)))
+    )
 
 
 def _gather(s: InputSite) -> Any:
@@ -130,34 +158,34 @@ def _concat(s: InputSite) -> Any:
     return s.op("Slice", s.g, start, end, [s["axis"]])
 
 
-def _numbered(s: InputSite) -> Any:
+def numbered(s: InputSite) -> Any:
     """The input's elements numbered from 1."""
     return s.op("Range", 1, s.replay.size(s.var()) + 1, 1).reshape(s.shape())
 
 
-def _back_from(s: InputSite, origins: Value) -> Any:
+def back_from(s: InputSite, origins: Value) -> Any:
     """Adds each element of the gradient to the element of the input with that number. Number 0 is none."""
     total = s.op("flowgraph.ScatterAdd", (s.replay.size(s.var()) + 1).reshape(1), origins, s.g)
     return total[1:].reshape(s.shape())
 
 
-def _moved(s: InputSite) -> Any:
+def moved(s: InputSite) -> Any:
     """For any op that only moves elements: run it on their numbers, to see where each one went."""
     node, inputs = s.step.node, []
     for index, var in enumerate(s.step.inputs):
         if index == s.index:
-            inputs.append(_numbered(s))
+            inputs.append(numbered(s))
         elif var is not None and node.op.schema.input(index).variable == node.op.schema.input(0).variable:
             inputs.append(np.zeros_like(s.input(index), INT64))
         else:
             inputs.append(s.input(index))
-    return _back_from(s, s.replay.b.apply(node.op, inputs, node.attributes, 1)[0])
+    return back_from(s, s.replay.b.apply(node.op, inputs, node.attributes, 1)[0])
 
 
 def _slice(s: InputSite) -> Any:
     """With unit steps, the gradient only needs zeros around it, which is far faster than moving each element."""
     if s.input(4) is not None and ((steps := s.var(4).constant) is None or (steps != 1).any()):
-        return _moved(s)
+        return moved(s)
     starts = s.input(1).astype(INT64)
     axes = s.op("Range", 0, s.op("Size", starts), 1) if s.input(3) is None else s.input(3)
     sizes, taken = (s.op("Gather", shape, axes) for shape in (s.shape(), s.replay.shape(s.step.outputs[0])))
@@ -166,18 +194,7 @@ def _slice(s: InputSite) -> Any:
 
 
 def _pad(s: InputSite) -> Any:
-    return s.op("Pad", s.g, -s.input(1), None, s.input(3)) if s["mode"] == "constant" and s.index == 0 else _moved(s)
-
-
-def _scattered(s: InputSite) -> Any:
-    if s["reduction"] == "none":
-        return _moved(s)
-    if s["reduction"] != "add":
-        raise BuildError(f"its reduction is {s['reduction']!r}")
-    if s.index == 0:
-        return s.g
-    is_nd = s.step.node.kind == "ScatterND"
-    return s.op("GatherND", s.g, s.input(1)) if is_nd else s.op("GatherElements", s.g, s.input(1), axis=s["axis"])
+    return s.op("Pad", s.g, -s.input(1), None, s.input(3)) if s["mode"] == "constant" and s.index == 0 else moved(s)
 
 
 def _updated_slice(s: InputSite) -> Any:
@@ -198,7 +215,7 @@ def _updated_slice(s: InputSite) -> Any:
 
 
 def _top_k(s: InputSite) -> Any:
-    return _back_from(s, s.op("GatherElements", _numbered(s), s.replay.value(s.step.outputs[1]), axis=s["axis"]))
+    return back_from(s, s.op("GatherElements", numbered(s), s.replay.value(s.step.outputs[1]), axis=s["axis"]))
 
 
 def _range(s: InputSite) -> Any:
@@ -210,9 +227,11 @@ def _reshaped(s: InputSite) -> Any:
     return s.g.reshape(s.shape())
 
 
-_MOVERS = ("Compress", "DepthToSpace", "GatherElements", "GatherND", "ReverseSequence", "SpaceToDepth", "Tile", "Trilu")
+_MOVERS = (
+    "CenterCropPad Compress DepthToSpace GatherElements GatherND ReverseSequence SpaceToDepth TensorScatter Tile Trilu"
+)
 _SHAPES: dict[str, Rule] = {
-    **dict.fromkeys(_MOVERS, _moved),
+    **dict.fromkeys(_MOVERS.split(), moved),
     **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), _reshaped),
     "Transpose": lambda s: s.op("Transpose", s.g, perm=None if s["perm"] is None else np.argsort(s["perm"])),
     "Concat": _concat,
@@ -220,8 +239,6 @@ _SHAPES: dict[str, Rule] = {
     "Pad": _pad,
     "Split": lambda s: s.op("Concat", *map(s.grad, range(len(s.grads))), axis=s["axis"]),
     "Gather": _gather,
-    "ScatterElements": _scattered,
-    "ScatterND": _scattered,
     "flowgraph.UpdateSlice": _updated_slice,
     "TopK": _top_k,
     "Range": _range,

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from flowgraph.autodiff import arrays, elementwise, lists, routines
+from flowgraph.autodiff import arrays, elementwise, lists, resizing, routines, scatters, solvers, spectra, windows
+from flowgraph.autodiff.activity import active_variables
 from flowgraph.autodiff.region import TAP, Region
 from flowgraph.autodiff.replay import Replay
+from flowgraph.autodiff.restated import RESTATEMENTS, is_float, restatement, variable_inputs
 from flowgraph.autodiff.site import InputSite
 from flowgraph.builder.operands import call
 from flowgraph.builder.sugar import empty_list
 from flowgraph.control.structured import Apply, Block, Branch, Loop, Step, Var, defined_by, free_variables, walk
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
-from flowgraph.ir.op import Trait
+from flowgraph.ir.op import Op, Trait
 from flowgraph.ir.types import ListType, TensorType, fixed_shape, join
+from flowgraph.passes import expand
 
-RULES = elementwise.RULES | arrays.RULES | lists.RULES | routines.RULES
+_FAMILIES = (arrays, elementwise, lists, resizing, routines, scatters, solvers, spectra, windows)
+RULES = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
 
 
 class Rows(NamedTuple):
@@ -115,6 +120,8 @@ class Backward:
     def _shares(self, site: InputSite) -> list[Value | None]:
         step = site.step
         try:
+            if step.node.kind in RESTATEMENTS:
+                return self._restated_shares(site)
             if step.node.kind not in RULES:
                 raise BuildError("it has no derivative")
             rule = RULES[step.node.kind]
@@ -124,6 +131,19 @@ class Backward:
                 f"Cannot differentiate through {step.culprit}: {str(error).rstrip('.')}. Write it with other ops, "
                 "register an op of your own with `derivative=`, or pass its input through `b.op('StopGradient', x)`."
             ) from None
+
+    def _restated_shares(self, site: InputSite) -> list[Value | None]:
+        step, program = site.step, restatement(site.step)
+        expand(program, has_derivative)
+        inner = dict(zip(variable_inputs(step), program.inputs))
+        replay = self.replay.of(program, list(map(self.replay.value, inner)))
+        replay.run(program.block, reuse=False)
+        backward = Backward(replay, active_variables(program, [inner[var] for var in inner if var in self.active]))
+        gradients = Gradients()
+        backward.add(gradients, program.block.results, compress(site.grads, map(is_float, step.outputs)))
+        backward.block(program.block, gradients)
+        # An input that is given twice has all of its gradient in the first place.
+        return [backward.take(gradients, inner[var]) if var in inner else None for var in step.inputs]
 
     def _add_at(self, gradients: Gradients, key: Key, position: Value, share: Value) -> None:
         gradients[key] = self.b.op("flowgraph.ListAddAt", self.total(gradients, key), position, share)
@@ -188,8 +208,11 @@ class Backward:
 
 def has_derivative(step: Apply) -> bool:
     """Whether it is differentiated as it is, and not by its decomposition. That of a random op would draw again."""
-    op = step.node.op
-    return step.node.kind in RULES or op.derivative is not None or Trait.FLAT in op.traits or not op.deterministic
+    return has_rule(step.node.op) or not step.node.op.deterministic
+
+
+def has_rule(op: Op) -> bool:
+    return op.full_name in RULES or op.full_name in RESTATEMENTS or op.derivative is not None or Trait.FLAT in op.traits
 
 
 def _reads_a_row(step: Apply) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from flowgraph.autodiff.site import InputSite, Rule
 from flowgraph.control.structured import Var
+from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import fixed_shape
 
@@ -76,6 +77,18 @@ def _swish(s: InputSite) -> Any:
     return s.g * (gate + s["alpha"] * s.y * (1 - gate))
 
 
+def _dropout(s: InputSite) -> Any:
+    if s.input(2) is None:
+        return None if s.index else s.g
+    if len(s.step.outputs) < 2:
+        raise BuildError("it does not give out its mask, which takes `outputs=2`")
+    is_training, ratio = s.input(2).reshape(()), 0.5 if s.input(1) is None else s.input(1).reshape(()).astype(s.y.dtype)
+    scaled = s.g / (1 - np.where(is_training, s.replay.b.literal(1, s.y.dtype) * ratio, 0))
+    if s.index:
+        return np.where(is_training, (scaled * s.y).sum(), 0).astype(s.x.dtype).reshape(s.shape())
+    return np.where(s.replay.value(s.step.outputs[1]), scaled, 0)
+
+
 def _quotient(s: InputSite) -> Any:
     return np.rint((s.input(0) - s.y) / s.input(1))
 
@@ -139,6 +152,7 @@ _UNARY: dict[str, Rule] = {
     "HardSwish": lambda s: s.g * _step(s, s.x < 3, _step(s, s.x > -3, s.x / 3 + 0.5), 1),
     "Gelu": _gelu,
     "Mish": _mish,
+    "Dropout": _dropout,
     "Swish": _swish,
     "Cast": lambda s: s.g.astype(s.x.dtype),
     "CastLike": lambda s: s.g.astype(s.x.dtype),

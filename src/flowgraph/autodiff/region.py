@@ -82,6 +82,14 @@ def region_between(xs: Sequence[Value], y: Value, boundary: Sequence[Value]) -> 
     return Region(program, inputs, originals, {x: variables[x] for x in xs if x in variables}, plain_loops, fixed)
 
 
+def program_between(inputs: Sequence[Value], results: Sequence[Value]) -> Program:
+    """The structured form of a whole graph that the builder's loops and branches have made."""
+    part = _extract(results, inputs, [])
+    program = recover(_check(part, part.fetches), part.feeds, part.fetches)
+    optimise(program)
+    return program
+
+
 def scope_boundary(scope: Scope, y: Value, xs: Sequence[Value]) -> list[Value]:
     """The values that come into a `while_loop` or `cond` from outside. A gradient there is that of one pass."""
     graph = y.node.graph

@@ -17,7 +17,7 @@ from attrs import define
 from flowgraph.autodiff.region import TAP, PlainLoop, Region
 from flowgraph.builder import GraphBuilder, scopes
 from flowgraph.builder.sugar import blank, empty_list
-from flowgraph.control.structured import Apply, Block, Branch, Loop, Var
+from flowgraph.control.structured import Apply, Block, Branch, Loop, Program, Var
 from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import PENDING, Node, Value
@@ -50,6 +50,10 @@ class Replay:
         self.tapes: dict[Loop, Tape] = {}
         # The random and stateful nodes that were emitted a second time, which no gradient may read.
         self.repeated: dict[Node, Node] = {}
+
+    def of(self, program: Program, inputs: list[Value]) -> Replay:
+        """One for a program that is no part of the graph, and is computed from `inputs`."""
+        return Replay(self.b, Region(program, inputs, {}, {}, {}, []))
 
     def value(self, var: Var) -> Value:
         return self.values[var] if var.constant is None else self.b.literal(var.constant)

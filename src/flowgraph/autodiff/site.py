@@ -8,6 +8,7 @@ from typing import Any
 from attrs import field, frozen
 
 from flowgraph.autodiff.replay import Replay
+from flowgraph.builder.indexing import integers
 from flowgraph.control.structured import Apply, Var
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import TensorType
@@ -52,8 +53,19 @@ class InputSite:
 
     def rank(self, index: int) -> int | None:
         """Ranks and shapes come from the finished forward graph. Those of the values being built are provisional."""
-        type_ = self.var(index).type
-        return len(type_.shape) if isinstance(type_, TensorType) and type_.shape is not None else None
+        return self.rank_of(self.var(index))
+
+    @staticmethod
+    def rank_of(var: Var) -> int | None:
+        return len(var.type.shape) if isinstance(var.type, TensorType) and var.type.shape is not None else None
+
+    def sizes(self, var: Var, rank: int) -> list[Any]:
+        """Integers for those that are fixed, and scalars for the others."""
+        known = (isinstance(var.type, TensorType) and var.type.shape) or (None,) * rank
+        return [size if isinstance(size, int) else self.replay.shape(var)[axis] for axis, size in enumerate(known)]
+
+    def vector(self, *sizes: Any) -> Any:
+        return integers(self.replay.b, sizes)
 
     def __getitem__(self, attribute: str) -> Any:
         return self.step.node.attributes.get(attribute)

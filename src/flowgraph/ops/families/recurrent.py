@@ -1,4 +1,7 @@
-"""LSTM, GRU and RNN. One loop over time serves all three, and each supplies the step of its cell."""
+"""LSTM, GRU and RNN. One loop over time serves all three, and each supplies the step of its cell.
+
+Gradients take the same steps on tensors.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ Activation = Callable[[Array], Array]
 Step = Callable[..., tuple[Array, ...]]
 
 # Each function, with the defaults of the parameters that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
+ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
     "relu": (lambda x: np.maximum(x, 0), {}),
     "tanh": (np.tanh, {}),
     "sigmoid": (sigmoid, {}),
@@ -39,7 +42,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
-class _Pass(NamedTuple):
+class Pass(NamedTuple):
     """What a cell needs for one direction."""
 
     recurrence: Array
@@ -49,13 +52,13 @@ class _Pass(NamedTuple):
     activations: Sequence[Activation]
 
 
-def _rnn(weights: _Pass, attributes: dict[str, Any]) -> tuple[Array, Step]:
+def _rnn(weights: Pass, attributes: dict[str, Any]) -> tuple[Array, Step]:
     (f,), recurrence = weights.activations, weights.recurrence
     return weights.input_bias + weights.recurrent_bias, lambda gates, hidden: (f(gates + hidden @ recurrence),)
 
 
-def _gru(weights: _Pass, attributes: dict[str, Any]) -> tuple[Array, Step]:
-    (f, g), recurrence, size = weights.activations, weights.recurrence, len(weights.recurrence)
+def _gru(weights: Pass, attributes: dict[str, Any]) -> tuple[Array, Step]:
+    (f, g), recurrence, size = weights.activations, weights.recurrence, weights.recurrence.shape[0]
     gating, candidate = slice(2 * size), slice(2 * size, None)
 
     def reset_after(gates: Array, hidden: Array) -> tuple[Array]:
@@ -74,16 +77,16 @@ def _gru(weights: _Pass, attributes: dict[str, Any]) -> tuple[Array, Step]:
     return weights.input_bias + weights.recurrent_bias, reset_before
 
 
-def _lstm(weights: _Pass, attributes: dict[str, Any]) -> tuple[Array, Step]:
+def _lstm(weights: Pass, attributes: dict[str, Any]) -> tuple[Array, Step]:
     (f, g, h), recurrence, peepholes = weights.activations, weights.recurrence, weights.peepholes
-    size, coupled = len(recurrence), attributes["input_forget"]
+    size, coupled = recurrence.shape[0], attributes["input_forget"]
     entry, output, forget, candidate = (np.s_[..., k * size : (k + 1) * size] for k in range(4))
 
     def step(gates: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
         gates = gates + hidden @ recurrence
         if peepholes is not None:
-            gates[entry] += peepholes[entry] * cell
-            gates[forget] += peepholes[forget] * cell
+            unseen = np.zeros_like(cell)
+            gates = gates + np.concatenate([peepholes[entry] * cell, unseen, peepholes[forget] * cell, unseen], 1)
         opened = f(gates[:, : 3 * size])
         cell = (1 - opened[entry] if coupled else opened[forget]) * cell + opened[entry] * g(gates[candidate])
         shown = opened[output] if peepholes is None else f(gates[output] + peepholes[output] * cell)
@@ -97,7 +100,7 @@ class _CellKind(NamedTuple):
     states: int
     activations: tuple[str, ...]
     # Gives the bias that can be added to all steps' inputs at once, and the step.
-    build: Callable[[_Pass, dict[str, Any]], tuple[Array, Step]]
+    build: Callable[[Pass, dict[str, Any]], tuple[Array, Step]]
 
 
 CELLS = {
@@ -128,7 +131,7 @@ def passes_of(kind: str, attributes: dict[str, Any]) -> list[tuple[bool, list[Ga
     supplies = {name: iter(attributes.get(f"activation_{name}", ())) for name in ("alpha", "beta")}
     found = []
     for position, name in enumerate(names):
-        _, defaults = choice("an activation", name.lower(), _ACTIVATIONS)
+        _, defaults = choice("an activation", name.lower(), ACTIVATIONS)
         parameters = {key: next(supplies[key], value) for key, value in defaults.items()}
         # The third function of an LSTM reads the cell state, which is not clipped.
         found.append(Gating(name.lower(), parameters, None if position % each == 2 else attributes.get("clip")))
@@ -136,7 +139,7 @@ def passes_of(kind: str, attributes: dict[str, Any]) -> list[tuple[bool, list[Ga
 
 
 def _function(gating: Gating) -> Activation:
-    function, bound = partial(_ACTIVATIONS[gating.name][0], **gating.parameters), gating.clip
+    function, bound = partial(ACTIVATIONS[gating.name][0], **gating.parameters), gating.clip
     return function if bound is None else lambda x: function(np.clip(x, -bound, bound))
 
 
@@ -187,7 +190,7 @@ def _prepare(node: Node) -> Kernel:
                 state[...] = _given(name, initial, *state.shape)
         y = np.zeros((steps, passes, batch, size), dtype)
         for k, (backwards, activations) in enumerate(directions):
-            weights = _Pass(widened(r[k]).T, b[k, :width], b[k, width:], None if p is None else p[k], activations)
+            weights = Pass(widened(r[k]).T, b[k, :width], b[k, width:], None if p is None else p[k], activations)
             bias, step = cell.build(weights, attributes)
             gates = inputs.reshape(steps * batch, features) @ widened(w[k]).T
             gates += bias

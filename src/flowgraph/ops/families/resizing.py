@@ -228,15 +228,13 @@ def _resize_by_scales(b: Emitter, call: Call) -> Any:
 
 def _reflected(taps: Taps, size: int, *, about_centres: int) -> Taps:
     """Mirrors indices at the centres of the outermost pixels, or at their edges."""
-    period = max(2 * size - 2, 1) if about_centres else 2 * size
+    period = np.maximum(2 * size - 2, 1) if about_centres else 2 * size
     mirror = period if about_centres else period - 1
     return [(np.minimum(index % period, mirror - index % period), weight) for index, weight in taps]
 
 
-@kernel("GridSample")
-def grid_sample(x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int) -> Array:
-    if x.ndim < 3 or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
-        raise ValueError("for an input of shape [N, C, *sizes], the grid must have [N, *points, len(sizes)]")
+def grid_taps(sizes: Sequence[int], units: list[Array], mode: str, padding_mode: str, align_corners: int) -> list[Taps]:
+    """Where each axis is read, given the coordinates of a grid. Gradients call it on tensors."""
     modes = {
         "nearest": interpolation.nearest_taps,
         "linear": interpolation.linear_taps,
@@ -247,9 +245,17 @@ def grid_sample(x: Array, grid: Array, *, mode: str, padding_mode: str, align_co
     taps, pad = choice("mode", mode, modes), choice("padding_mode", padding_mode, paddings)
     axes = []
     # The grid lists the innermost axis first.
-    for size, unit in zip(x.shape[2:], np.moveaxis(widened(grid), -1, 0)[::-1]):
+    for size, unit in zip(sizes, units[::-1]):
         at = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
         axes.append(pad(taps(at.clip(-(2.0**62), 2.0**62)), size))
+    return axes
+
+
+@kernel("GridSample")
+def grid_sample(x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int) -> Array:
+    if x.ndim < 3 or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
+        raise ValueError("for an input of shape [N, C, *sizes], the grid must have [N, *points, len(sizes)]")
+    axes = grid_taps(x.shape[2:], list(np.moveaxis(widened(grid), -1, 0)), mode, padding_mode, align_corners)
     if mode == "nearest" and kind_of(x.dtype) != "float":
         axes = [[(index, weight > 0) for index, weight in each] for each in axes]
     return like(interpolation.sample(widened(x), axes), x)

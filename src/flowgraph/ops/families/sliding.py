@@ -67,7 +67,8 @@ def per_axis(attributes: Mapping[str, Any], name: str, count: int, least: int) -
 
 def _declared(kernel: Sequence[int], attributes: Mapping[str, Any]) -> list[Slide]:
     rank, auto_pad = len(kernel), attributes.get("auto_pad") or "NOTSET"
-    if not rank or min(kernel) < 1:
+    # In a gradient, a size may be a tensor.
+    if not rank or any(isinstance(taps, int) and taps < 1 for taps in kernel):
         raise ValueError(f"the kernel has the shape {list(kernel)}, but needs one or more axes, none of them empty")
     if tuple(attributes.get("kernel_shape") or kernel) != tuple(kernel):
         raise ValueError(f"kernel_shape is {list(attributes['kernel_shape'])}, but the weights have {list(kernel)}")
