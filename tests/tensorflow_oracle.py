@@ -8,7 +8,7 @@ import pytest
 
 import flowgraph as fg
 from flowgraph.formats.tensorflow import read_graphdef
-from flowgraph.ir.arrays import as_array
+from flowgraph.ir.arrays import to_array
 
 tf = pytest.importorskip("tensorflow")
 v1 = tf.compat.v1
@@ -124,7 +124,7 @@ def replayed(recording, feeds_by_label):
 
 def _as_array(result):
     if isinstance(result, bytes) or result.dtype == object:
-        return as_array(np.array(result, object))
+        return to_array(np.array(result, object))
     return np.asarray(result)
 
 
