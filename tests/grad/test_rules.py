@@ -148,3 +148,12 @@ def test_at_zeros_and_ties(function, at, wanted):
     x = b.placeholder("x", "float32", (3,))
     [grad] = fg.Session(b.graph).run(b.gradients(function(x), [x]), [at])
     np.testing.assert_array_equal(grad, np.float32(wanted), strict=True)
+
+
+@pytest.mark.parametrize("twin", [lambda b, x: b.identity(x), lambda b, x: x * 1.0, lambda b, x: np.sin(x)])
+def test_a_second_gradient_tells_equal_values_apart(twin):
+    b = fg.GraphBuilder()
+    x, w = (b.placeholder(name, "float64", []) for name in "xw")
+    one, other = twin(b, x), twin(b, x)
+    [first] = b.gradients(w * w * one + w * w * w * other, [w])
+    assert fg.Session(b.graph).run(b.gradients(first, [one, other]), [3.0, 5.0]) == [10, 75]

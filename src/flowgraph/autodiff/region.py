@@ -26,6 +26,8 @@ from flowgraph.ops import lookup
 from flowgraph.ops.primitives import PLACEHOLDER_OP
 from flowgraph.ops.registry import OWN
 from flowgraph.passes import optimise
+from flowgraph.passes.hoisting import hoist
+from flowgraph.passes.pruning import prune
 
 # Marks an x that is computed from another x. Unlike an Identity, it keeps a variable of its own when it is recovered.
 TAP = evolve(lookup("Identity"), domain=OWN, name="Tap", prepare=None, traits=Trait.NONE)
@@ -60,7 +62,8 @@ def region_between(xs: Sequence[Value], y: Value, boundary: Sequence[Value]) -> 
     inputs = list(dict.fromkeys([*starts, *_feedable(needed_nodes([y], starts))]))
     part = _extract([y], inputs, boundary)
     originals = {copy: value for value, copy in part.copies.items()}
-    taps = {part.copies[x]: _tap(part.copies[x]) for x in xs if x in tapped and x in part.copies}
+    marked = [*(part.copies[x] for x in xs if x in tapped and x in part.copies), *_renamed(part)]
+    taps = {copy: _tap(copy) for copy in dict.fromkeys(marked)}
     originals.update({tap: originals[copy] for copy, tap in taps.items()})
     fetch = taps.get(part.fetches[0], part.fetches[0])
     checked = _check(part, [fetch])
@@ -68,7 +71,8 @@ def region_between(xs: Sequence[Value], y: Value, boundary: Sequence[Value]) -> 
         program = recover(checked, part.feeds, [fetch])
     except Unstructured as reason:
         raise BuildError(f"Cannot differentiate {y.name!r}: {reason}. Give the loop a regular shape.") from None
-    optimise(program)
+    # The other passes let one value stand for an equal one, but a later gradient may be by just one of the two.
+    optimise(program, (hoist, prune))
     variables = dict(zip(inputs, program.inputs))
     for step in program.block.steps:
         if isinstance(step, Apply) and step.node.op is TAP:
@@ -165,6 +169,13 @@ def _feedable(nodes: Sequence[Node]) -> list[Value]:
 
 def _is_integer(value: Value) -> bool:
     return value.dtype is not None and kind_of(value.dtype) == "int"
+
+
+def _renamed(part: Extract) -> list[Value]:
+    """The results of Identity outside loops and branches. The gradient must read those, not what they rename."""
+    found = [each for each in part.copies.values() if each.node.kind == "Identity" and is_continuous(each.type)]
+    liveness = _check(part, part.fetches).liveness if found else None
+    return [each for each in found if liveness is not None and liveness.live.get(each) == ALWAYS]
 
 
 def _tap(value: Value) -> Value:

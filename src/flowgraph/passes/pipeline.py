@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from flowgraph.control.structured import Program
 from flowgraph.passes.hoisting import hoist
 from flowgraph.passes.printing import to_text
@@ -16,10 +18,10 @@ PASSES = (simplify, hoist, share, prune)
 is_verifying = False
 
 
-def optimise(program: Program) -> None:
+def optimise(program: Program, passes: Sequence[Callable[[Program], None]] = PASSES) -> None:
     """Changes a program in place. Its results stay the same bit for bit, and it fails if and only if it did."""
     _verify(program, "as it was given")
-    for each in PASSES:
+    for each in passes:
         each(program)
         _verify(program, f"after {each.__name__}")
 

@@ -25,7 +25,7 @@ from flowgraph.compiler.declining import Declined, FeedKey, Unpinned
 from flowgraph.compiler.expr import MOST_ELEMENTS, Expr, Operand, Size, Tensor, constant, fails, holds, plain, wrap
 from flowgraph.compiler.forms import Check, Compute, Step
 from flowgraph.compiler.lowering.values import Listed, StackHandle, Value, constant_of, crossing_of
-from flowgraph.compiler.rewriting import parts_of, substitution, tensors_in
+from flowgraph.compiler.rewriting import Rewriter, parts_of, rebuilt, substitution, tensors_in
 from flowgraph.compiler.sites import Crossing, Failure, Given, Passed, Sketch
 from flowgraph.control.structured import Apply
 from flowgraph.ir.arrays import Array, frozen_view
@@ -144,7 +144,19 @@ def reduce(kind: str, extents: Sequence[Size], term: Callable[..., Expr]) -> Exp
     if extents and expr.product(extents) == 1 and kind == "add" and body.dtype.kind == "f":
         # numpy's sums start from +0, which -0 does not survive.
         return body + 0
+    for counter in (each for each in counters if each.args[0].low < 1):
+        body = _unless_empty(counter)(body)
     return expr.reduction(kind, [each for each in counters if expr.extent_of(each) != 1], body)
+
+
+def _unless_empty(counter: Expr) -> Rewriter:
+    """A load that does not move with a counter is made before its loop, where its index may not have been checked."""
+
+    def on_load(old: Expr, mask: Expr, position: list[Expr]) -> Expr | None:
+        is_at_risk = counter not in old.leaves and any(each.op == "trusted" for each in parts_of(position))
+        return rebuilt(old, [mask & (counter.args[0] > 0), *position]) if is_at_risk else None
+
+    return Rewriter({}, None, on_load)
 
 
 def vector(values: Sequence[Operand], dtype: DType = INT64) -> Tensor:
