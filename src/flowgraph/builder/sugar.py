@@ -34,7 +34,7 @@ Switches = dict[Value, list[Value]]
 
 
 @define
-class _OpenLoop:
+class OpenLoop:
     name: str
     enter: Callable[[Value], Value]
     # The tensors among its first values or, if all are literals, the tensors that it captures.
@@ -43,6 +43,9 @@ class _OpenLoop:
     head: Scope
     trip: Scope = field(init=False)
     switches: Switches = field(factory=dict)
+
+    def keeps_told_shapes(self) -> bool:
+        return all(_holds(*read) for read in self.head.shapes_read.items())
 
 
 @define
@@ -236,7 +239,7 @@ class Sugar(Wiring):
             return stack
         return self._one("Reshape", stack, [length, *[0] * (len(shape) - 1)])
 
-    def _loop(self, attempt: Callable[[_Lessons], tuple[_OpenLoop, list[Any]]]) -> tuple[_OpenLoop, list[Any]]:
+    def _loop(self, attempt: Callable[[_Lessons], tuple[OpenLoop, list[Any]]]) -> tuple[OpenLoop, list[Any]]:
         """Takes the first trip's shapes to hold on every trip, and starts again if `.shape` has told one that does not.
 
         That ends, since the variables' types only widen from one attempt to the next.
@@ -247,7 +250,7 @@ class Sugar(Wiring):
                 loop, exits = attempt(lessons)
                 types, final = lessons.types, [value.type for value in loop.head.variables]
                 final = [join(new, old) or new for new, old in zip(final, types or final)]
-                if final == types or all(_holds(*read) for read in loop.head.shapes_read.items()):
+                if final == types or loop.keeps_told_shapes():
                     return loop, exits
                 lessons.types = final
                 raise _TypeChanges
@@ -260,12 +263,48 @@ class Sugar(Wiring):
         name: str,
         parallel_iterations: int,
         lessons: _Lessons,
-    ) -> tuple[_OpenLoop, list[Any]]:
+    ) -> tuple[OpenLoop, list[Any]]:
         """A loop, and its Exits in the nests of `init`."""
         state = flatten_operands(init)
         numbers = [lessons.number(*pair) for pair in enumerate(state.leaves)]
         starts = [self._token(each, dtype) for each, (dtype, _) in zip(state.leaves, numbers)]
-        if not starts:
+        given = [start for start, each in zip(starts, state.leaves) if isinstance(each, Value) and not each.is_literal]
+        loop = self.begin_loop(starts, name, parallel_iterations, given)
+        variables = loop.head.variables
+        for variable, type_ in zip(variables, lessons.types):
+            variable.facts = Facts(type_)
+        for variable, (_, is_number) in zip(variables, numbers):
+            variable.is_weak = is_number
+        requirement = f"of {name!r} must be a function of the loop's {len(init)} variables"
+        with self._inside(loop.head):
+            goes_on = call(cond, f"The condition {requirement}", *state.filled(variables))
+        self.begin_body(loop, goes_on)
+        with self._inside(loop.trip):
+            results = _as_list(call(body, f"The body {requirement}", *state.filled([*map(self._token, variables)])))
+        _require_as_many(results, init, name)
+        results = _matching(results, state, f"The body of {name!r}")
+        changed = [at for at, each in enumerate(zip(state.leaves, variables, results)) if lessons.learn(at, *each)]
+        # That a variable is no Python number after all matters only if one has taken another dtype.
+        if changed and (
+            any(lessons.numbers[at][-1][0] != variables[at].dtype for at in changed)
+            or any(_narrows_a_number(node) for node in self.graph.nodes[variables[0].node.index :])
+        ):
+            raise _TypeChanges
+        exits = self.end_loop(loop, results)
+        for position, (value, first) in enumerate(zip(exits, state.leaves)):
+            value.is_weak = lessons.number(position, first)[1]
+        self._anchor([start for start, each in zip(starts, state.leaves) if not isinstance(each, Value)], loop.operands)
+        return loop, state.filled(exits)
+
+    def begin_loop(
+        self,
+        firsts: Sequence[Value],
+        name: str,
+        parallel_iterations: int = _PARALLEL_ITERATIONS,
+        operands: Sequence[Value] = (),
+    ) -> OpenLoop:
+        """The first of three steps that make a loop without calling back. Its condition goes into `head`."""
+        if not firsts:
             raise BuildError(f"The loop {name!r} has no variables, so it could never end. Give it at least one.")
         here = scopes.cursor(self.graph)
         frame = self._new_frame(here.prefix + name)
@@ -278,37 +317,28 @@ class Sugar(Wiring):
             captured.append(value)
             return enter(value, is_constant=True)
 
-        given = [start for start, each in zip(starts, state.leaves) if isinstance(each, Value) and not each.is_literal]
         captured: list[Value] = []
-        loop = _OpenLoop(name, enter, given or captured, Scope(here.scope, admit, lambda: variables[0].node))
-        variables = loop.head.variables = self._variables(loop, starts)
-        for variable, type_ in zip(variables, lessons.types):
-            variable.facts = Facts(type_)
-        for variable, (_, is_number) in zip(variables, numbers):
-            variable.is_weak = is_number
-        requirement = f"of {name!r} must be a function of the loop's {len(init)} variables"
+        loop = OpenLoop(name, enter, list(operands) or captured, Scope(here.scope, admit, lambda: variables[0].node))
+        variables = loop.head.variables = self._variables(loop, list(map(self._token, firsts)))
+        return loop
+
+    def begin_body(self, loop: OpenLoop, goes_on: Operand) -> None:
+        """The body goes into the loop's `trip`."""
         with self._inside(loop.head):
-            goes_on = call(cond, f"The condition {requirement}", *state.filled(variables))
-            test = self.loop_cond(self._token(goes_on, BOOL), name=f"{name}/LoopCond", control=self._effects(loop.head))
-            loop.trip = self._side(test, 1, loop.switches, name)
+            test = self._token(goes_on, BOOL)
+            test = self.loop_cond(test, name=f"{loop.name}/LoopCond", control=self._effects(loop.head))
+            loop.trip = self._side(test, 1, loop.switches, loop.name)
+
+    def end_loop(self, loop: OpenLoop, results: Sequence[Operand]) -> list[Value]:
+        """Takes the variables' next values, and gives their last."""
+        _require_as_many(results, loop.head.variables, loop.name)
         with self._inside(loop.trip):
-            results = _as_list(call(body, f"The body {requirement}", *state.filled([*map(self._token, variables)])))
-        _require_as_many(results, init, name)
-        results = _matching(results, state, f"The body of {name!r}")
-        changed = [at for at, each in enumerate(zip(state.leaves, variables, results)) if lessons.learn(at, *each)]
-        # That a variable is no Python number after all matters only if one has taken another dtype.
-        if changed and (
-            any(lessons.numbers[at][-1][0] != variables[at].dtype for at in changed)
-            or any(_narrows_a_number(node) for node in self.graph.nodes[variables[0].node.index :])
-        ):
-            raise _TypeChanges
-        exits = self._close(loop, variables, results)
+            for variable in loop.head.variables:
+                self._token(variable)
+        exits = self._close(loop, loop.head.variables, results)
         if loop.head.effects or loop.trip.effects:
             scopes.note_effect(exits[0].node)
-        for position, (value, first) in enumerate(zip(exits, state.leaves)):
-            value.is_weak = lessons.number(position, first)[1]
-        self._anchor([start for start, each in zip(starts, state.leaves) if not isinstance(each, Value)], loop.operands)
-        return loop, state.filled(exits)
+        return exits
 
     def _anchor(self, constants: Sequence[Value], fellows: Sequence[Value]) -> None:
         """Gives new constants the frame and the liveness of their fellows, which may be in hand-wired ones."""
@@ -340,14 +370,14 @@ class Sugar(Wiring):
             raise BuildError(f"{name!r} has no axis to run along, since its `xs` is a scalar. Give an array.")
         return xs, xs.static_shape[0] if xs.is_literal else self.op("Gather", self.op("Shape", xs), 0)
 
-    def _variables(self, loop: _OpenLoop, starts: Sequence[Value]) -> list[Value]:
+    def _variables(self, loop: OpenLoop, starts: Sequence[Value]) -> list[Value]:
         """New variables of a loop, as Merges that await their back edges."""
         entered = [loop.enter(value) for value in starts]
         loop.head.members.update(value.node for value in entered)
         with self._inside(loop.head):
             return [self.merge([value, PENDING], name=f"{loop.name}/Merge") for value in entered]
 
-    def _close(self, loop: _OpenLoop, variables: Sequence[Value], results: Sequence[Operand]) -> list[Value]:
+    def _close(self, loop: OpenLoop, variables: Sequence[Value], results: Sequence[Operand]) -> list[Value]:
         """Gives variables their back edges, and returns their Exits."""
         with self._inside(loop.trip):
             ends = [self._token(each, value.dtype) for each, value in zip(results, variables)]

@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import flowgraph
-from flowgraph.builder import GraphBuilder
+from flowgraph.builder import GraphBuilder, scopes
+from flowgraph.builder.scopes import Scope
+from flowgraph.builder.sugar import OpenLoop
 from flowgraph.capi import table
 from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.table import Code, Kind
@@ -33,11 +35,23 @@ class SharedGraph:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.builder, self.lock = graph, GraphBuilder(graph), graph.lock
+        # The loop whose condition or body is being added, and so on outwards, each with the scope of that part.
+        self.open_loops: list[tuple[OpenLoop, Scope]] = []
+
+    @contextmanager
+    def editing(self) -> Iterator[GraphBuilder]:
+        """An edit in the innermost open loop, which changes nothing if it fails."""
+        with self.lock, self.graph.transaction(), scopes.inside(self.graph, self._scope):
+            yield self.builder
+
+    @property
+    def _scope(self) -> Scope | None:
+        return self.open_loops[-1][1] if self.open_loops else None
 
     @contextmanager
     def adding(self, name: str) -> Iterator[GraphBuilder]:
         """C refers to nodes by name alone, so a name that is taken cannot get a suffix as it does in Python."""
-        with self.lock, self.graph.transaction():
+        with self.editing():
             if name in ("", table.PENDING):
                 raise Refusal(f"A node cannot be named {name!r}. Choose another name.")
             stem, _, port = name.rpartition(":")
@@ -163,8 +177,8 @@ def add_control(shared: SharedGraph, node: str, control: str) -> None:
 
 
 def update_input(shared: SharedGraph, node: str, index: int, source: str | None) -> None:
-    with shared.lock:
-        shared.builder.update_input(node, index, shared.source(source))
+    with shared.editing() as b:
+        b.update_input(node, index, shared.source(source))
 
 
 def attributes_new() -> Attributes:

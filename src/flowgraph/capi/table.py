@@ -179,6 +179,48 @@ PUBLIC = {
             "Sets a tensor or, from one of rank 1, a list of floats or strings.",
         ),
     ),
+    "training": (
+        Function(
+            "add_variable", "graph: graph, name: text, tensor: value",
+            "Adds a tensor that each session keeps between runs. Each use reads it at that point of the program.",
+        ),
+        Function(
+            "add_assign", "graph: graph, name: text, variable: text, source: text",
+            "Gives a variable a new value, which is also the output. That happens when a fetch needs the output, or "
+            "whenever the loop around it runs.",
+        ),
+        Function(
+            "add_assign_add", "graph: graph, name: text, variable: text, source: text",
+            "The same, with the sum of the variable and `source`.",
+        ),
+        Function(
+            "add_group", "graph: graph, name: text, nodes: text[count], count: int64",
+            "Adds a node that runs all of `nodes` when it is fetched, and gives an empty optional.",
+        ),
+        Function(
+            "add_gradients", "graph: graph, names: text[count], y: text, xs: text[count], count: int64",
+            "Adds the derivative of the sum of `y` by each of `xs`, under `names`.",
+        ),
+        Function(
+            "while_begin", "graph: graph, name: text, names: text[count], firsts: text[count], count: int64",
+            "Opens a loop whose variables are called `names` and start as `firsts`. Add its condition next. Nodes "
+            "in a loop may read any outer tensor, and loops may nest.",
+        ),
+        Function(
+            "while_body", "graph: graph, condition: text",
+            "Ends the condition of the innermost open loop, which goes on while that is true. Add its body next.",
+        ),
+        Function(
+            "while_end", "graph: graph, names: text[count], nexts: text[count], count: int64",
+            "Closes the loop. Its variables go on as `nexts`, and their last values are called `names`.",
+        ),
+        Function("variable_get", "session: session, name: text -> tensor: value", "The present value of a variable."),
+        Function("variable_set", "session: session, name: text, tensor: value", "Sets a variable in this session."),
+        Function(
+            "session_save", "session: session, path: text",
+            "Writes the graph as a .flow or .onnx file, with the present values of its variables.",
+        ),
+    ),
     "sessions": (
         Function(
             "session_new", "graph: graph, engine: text? -> session: session",

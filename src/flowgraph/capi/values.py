@@ -14,7 +14,7 @@ from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.table import DTYPES, Code, Kind
 from flowgraph.ir.arrays import Array, bytes_of
 from flowgraph.ir.dtypes import BOOL, STRING, DType, as_dtype, kind_of, name_of
-from flowgraph.ir.graph import Graph
+from flowgraph.ir.graph import Graph, Value
 from flowgraph.ir.types import UNKNOWN, ListType, MapType, OptionalType, SequenceType, TensorType, Type, join
 
 _DTYPE_NAMES = {number: name for name, number in DTYPES.items()}
@@ -76,9 +76,13 @@ class Datum:
 def results_of(graph: Graph, names: list[str], results: list[Any]) -> list[Datum]:
     # A tensor tells its own type, and looking that up would be much of a small run's time.
     return [
-        Datum(result, UNKNOWN if type(result) is np.ndarray else graph.value(name).type, name, graph)
+        Datum(result, UNKNOWN if type(result) is np.ndarray else _declared(graph, name), name, graph)
         for name, result in zip(names, results)
     ]
+
+
+def _declared(graph: Graph, name: str) -> Type:
+    return target.type if isinstance(target := graph.target(name), Value) else UNKNOWN
 
 
 def _fits(type_: Type, kind: Kind, dtype: DType | None) -> bool:

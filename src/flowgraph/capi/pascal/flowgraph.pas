@@ -90,6 +90,21 @@ type
     procedure AddLess(const A, B, Name: string);
     procedure AddControl(const Node, Control: string);
     procedure UpdateInput(const Node: string; Index: Int64; const Source: string);
+
+    { A tensor that each session keeps between runs. Each use reads it at that point of the program. }
+    procedure AddVariable(const Name: string; const Value: IValue);
+    { These happen when a fetch needs their output, the new value, or whenever the loop around them runs. }
+    procedure AddAssign(const Variable, Source, Name: string);
+    procedure AddAssignAdd(const Variable, Source, Name: string);
+    { Fetching it runs all the nodes, and gives an empty optional. }
+    procedure AddGroup(const Nodes: array of string; const Name: string);
+    { The derivative of the sum of Y by each of Xs. }
+    procedure AddGradients(const Y: string; const Xs, Names: array of string);
+    { A loop is BeginWhile, the nodes of its condition, BeginBody, those of its body, and EndWhile.
+      Its variables start as Firsts and go on as Nexts. Its nodes may read any outer tensor. }
+    procedure BeginWhile(const Firsts, Names: array of string; const Loop: string);
+    procedure BeginBody(const Condition: string);
+    procedure EndWhile(const Nexts, Names: array of string);
     property Handle: fg_graph read FHandle;
   end;
 
@@ -97,6 +112,8 @@ type
   private
     FHandle: fg_session;
     FOptions: fg_run_options;
+    function GetVariable(const Name: string): IValue;
+    procedure SetVariable(const Name: string; const Value: IValue);
   public
     { The graph may read and write files within Folder. Without one, it touches no file.
       Large steps are spread over at most so many Threads. 0 is all cores. }
@@ -108,6 +125,9 @@ type
     { Stops this session's runs, from any thread. Later ones are refused until Resume. }
     procedure Cancel;
     procedure Resume;
+    { Writes the graph with the present values of its variables. }
+    procedure Save(const Path: string);
+    property Variables[const Name: string]: IValue read GetVariable write SetVariable;
     { Seconds, or 0 for no limit. }
     property Timeout: Double read FOptions.timeout write FOptions.timeout;
     property MaxIterations: Int64 read FOptions.max_iterations write FOptions.max_iterations;
@@ -368,6 +388,44 @@ begin
   Must(fg_update_input(FHandle, CText(Node), Index, CText(Source)));
 end;
 
+procedure TGraph.AddVariable(const Name: string; const Value: IValue);
+begin Must(fg_add_variable(FHandle, CText(Name), HandleOf(Value))) end;
+
+procedure TGraph.AddAssign(const Variable, Source, Name: string);
+begin Must(fg_add_assign(FHandle, CText(Name), CText(Variable), CText(Source))) end;
+
+procedure TGraph.AddAssignAdd(const Variable, Source, Name: string);
+begin Must(fg_add_assign_add(FHandle, CText(Name), CText(Variable), CText(Source))) end;
+
+procedure TGraph.AddGroup(const Nodes: array of string; const Name: string);
+begin Must(fg_add_group(FHandle, CText(Name), PPAnsiChar(CTexts(Nodes)), Length(Nodes))) end;
+
+function PairCount(const Sources, Names: array of string): Int64;
+begin
+  if Length(Sources) <> Length(Names) then
+    Refuse(FG_INVALID_ARGUMENT, Format('There are %d names for %d tensors.', [Length(Names), Length(Sources)]));
+  Result := Length(Names);
+end;
+
+procedure TGraph.AddGradients(const Y: string; const Xs, Names: array of string);
+begin
+  Must(fg_add_gradients(FHandle, PPAnsiChar(CTexts(Names)), CText(Y), PPAnsiChar(CTexts(Xs)), PairCount(Xs, Names)));
+end;
+
+procedure TGraph.BeginWhile(const Firsts, Names: array of string; const Loop: string);
+begin
+  Must(fg_while_begin(FHandle, CText(Loop), PPAnsiChar(CTexts(Names)), PPAnsiChar(CTexts(Firsts)),
+    PairCount(Firsts, Names)));
+end;
+
+procedure TGraph.BeginBody(const Condition: string);
+begin Must(fg_while_body(FHandle, CText(Condition))) end;
+
+procedure TGraph.EndWhile(const Nexts, Names: array of string);
+begin
+  Must(fg_while_end(FHandle, PPAnsiChar(CTexts(Names)), PPAnsiChar(CTexts(Nexts)), PairCount(Nexts, Names)));
+end;
+
 constructor TSession.Create(Graph: TGraph; const Engine, Folder: string; Threads: Int64);
 begin
   if Graph = nil then
@@ -406,6 +464,20 @@ begin
   for I := 0 to High(Results) do
     Result[I] := Adopt(Results[I]);
 end;
+
+function TSession.GetVariable(const Name: string): IValue;
+var
+  Value: fg_value;
+begin
+  Must(fg_variable_get(FHandle, CText(Name), Value));
+  Result := Adopt(Value);
+end;
+
+procedure TSession.SetVariable(const Name: string; const Value: IValue);
+begin Must(fg_variable_set(FHandle, CText(Name), HandleOf(Value))) end;
+
+procedure TSession.Save(const Path: string);
+begin Must(fg_session_save(FHandle, CText(Path))) end;
 
 procedure TSession.Cancel;
 begin
