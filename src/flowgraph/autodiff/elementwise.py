@@ -115,6 +115,9 @@ _BROADCASTING: dict[str, Rule] = {
 
 _UNARY: dict[str, Rule] = {
     "flowgraph.EnsureShape": lambda s: s.g,
+    # As in TensorFlow, each read counts as the variable itself, whatever was assigned before it.
+    "flowgraph.ReadVariable": lambda s: s.g,
+    "flowgraph.AssignVariable": lambda s: s.g if s.index else None,
     "Neg": lambda s: -s.g,
     "Abs": lambda s: s.g * np.sign(s.x),
     "Reciprocal": lambda s: -s.g * s.y * s.y,

@@ -19,12 +19,13 @@ from flowgraph.control.structured import Apply, Program, Var
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.errors import BuildError, GraphError
 from flowgraph.ir.extract import Extract, extract, needed_nodes
-from flowgraph.ir.graph import ENTER, EXIT, MERGE, PENDING, PLACEHOLDER, Node, Value
+from flowgraph.ir.graph import ENTER, EXIT, MERGE, PENDING, PLACEHOLDER, SWITCH, Node, Value
 from flowgraph.ir.inference import Facts
 from flowgraph.ir.op import Trait
 from flowgraph.ops import lookup
 from flowgraph.ops.primitives import PLACEHOLDER_OP
 from flowgraph.ops.registry import OWN
+from flowgraph.ops.variables import BY_PROGRAM, READ, assigned, skip_read
 from flowgraph.passes import optimise
 from flowgraph.passes.hoisting import hoist
 from flowgraph.passes.pruning import prune
@@ -61,6 +62,7 @@ def region_between(xs: Sequence[Value], y: Value, boundary: Sequence[Value]) -> 
     starts = [*(x for x in xs if x not in tapped), *boundary]
     inputs = list(dict.fromkeys([*starts, *_feedable(needed_nodes([y], starts))]))
     part = _extract([y], inputs, boundary)
+    _skip_inner_reads(part)
     originals = {copy: value for value, copy in part.copies.items()}
     marked = [*(part.copies[x] for x in xs if x in tapped and x in part.copies), *_renamed(part)]
     taps = {copy: _tap(copy) for copy in dict.fromkeys(marked)}
@@ -121,6 +123,15 @@ def read_from_before(since: int, results: Sequence[Value], boundary: Sequence[Va
     return [
         value for node in newer for value in node.wired_inputs() if value.node.index < since and not value.is_literal
     ]
+
+
+def _skip_inner_reads(part: Extract) -> None:
+    """The builder reads a variable on its way into a loop or branch. That value holds unless the inside assigns."""
+    changing = assigned(part.graph.nodes)
+    for node in part.graph.nodes:
+        is_steady = node.kind == READ and node.attributes["variable"] not in changing
+        if is_steady and node.attributes["order"] == BY_PROGRAM and node.input(0).node.kind in (ENTER, SWITCH):
+            skip_read(node)
 
 
 def _is_open(node: Node) -> bool:
@@ -194,7 +205,7 @@ def _extract(fetches: Sequence[Value], inputs: Sequence[Value], boundary: Sequen
 
 
 def _check(part: Extract, fetches: Sequence[Value]) -> Checked:
-    checked = check_nodes(part.graph.nodes, fetches)
+    checked = check_nodes(part.graph.nodes, fetches, is_cut=True)
     if checked.faults:
         raise GraphError(checked.faults)
     return checked

@@ -22,6 +22,7 @@ from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import PENDING, Node, Value
 from flowgraph.ir.types import ListType, TensorType, fixed_shape
+from flowgraph.ops.variables import ACCESSES
 
 # Reading an old version of a list is slow, so what these give is taped instead of the list.
 _LIST_READS = frozenset({"flowgraph.ListGet", "flowgraph.ListGetOr", "flowgraph.ListLength"})
@@ -50,6 +51,10 @@ class Replay:
         self.tapes: dict[Loop, Tape] = {}
         # The random and stateful nodes that were emitted a second time, which no gradient may read.
         self.repeated: dict[Node, Node] = {}
+        # A variable may have changed since, so it is never read again.
+        self._accesses = {
+            step for step in region.program.block.steps if isinstance(step, Apply) and step.node.kind in ACCESSES
+        }
 
     def of(self, program: Program, inputs: list[Value]) -> Replay:
         """One for a program that is no part of the graph, and is computed from `inputs`."""
@@ -123,7 +128,7 @@ class Replay:
         if node.kind == "flowgraph.ListAppend" and (items := step.inputs[0]) is not None:
             key = Length(items)
             self.values[key] = taped[key] if key in taped else self.b.op("flowgraph.ListLength", inputs[0])
-        if (reuse or node.op is TAP) and all(var.origin is not None for var in step.outputs):
+        if (reuse or node.op is TAP or step in self._accesses) and all(var.origin is not None for var in step.outputs):
             self.values.update({var: self._original(var) for var in step.outputs})
         elif all(var in taped for var in step.outputs):
             self.values.update({var: taped[var] for var in step.outputs})

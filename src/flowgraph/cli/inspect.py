@@ -15,6 +15,7 @@ from flowgraph.control.checks import check_nodes
 from flowgraph.control.frames import Frame, infer_frames
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import LITERAL, NEXT_ITERATION, Node, Value
+from flowgraph.ops.variables import declarations
 from flowgraph.viz.text import brief, count, printable
 
 
@@ -34,6 +35,7 @@ def inspect(model: Path) -> None:
     sections: dict[str, Sequence[Sequence[str]]] = {
         "Likely inputs" if is_guess else "Inputs": [_input(value, needed) for value in graph.inputs],
         "Likely outputs" if is_guess else "Outputs": [(value.name, str(value.type)) for value in outputs],
+        "Variables": [(name, str(node.outputs[0].type)) for name, node in declarations(nodes).items()],
         "Frames": list(_frames(infer_frames(nodes).root)),
         "Ops": [(name, f"{number:,}") for name, number in sorted(ops.items(), key=lambda row: (-row[1], row[0]))],
         "Unsupported ops": _unsupported(nodes, needed),
@@ -53,7 +55,9 @@ def check(model: Path, fetches: Sequence[str]) -> None:
     It checks the whole graph or, with --fetch, only what those tensors need. The exit status is 1 if there are faults.
     """
     graph = flowgraph.load(model)
-    faults = flowgraph.check(graph, fetches) if fetches else check_nodes(graph.nodes, graph.outputs).faults
+    faults = (
+        flowgraph.check(graph, fetches) if fetches else check_nodes(graph.nodes, graph.outputs, is_one_run=False).faults
+    )
     if faults:
         listed = "".join(f"\n- {fault.message}" for fault in faults)
         raise flowgraph.Error(f"{model.name} has {count(len(faults), 'fault')}:{listed}")

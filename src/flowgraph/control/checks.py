@@ -38,14 +38,22 @@ def check(graph: Graph, fetches: Value | Node | str | Sequence[Value | Node | st
 
 
 def check_nodes(
-    nodes: Sequence[Node], fetches: Sequence[Value], *, strictly: bool = False, is_one_run: bool = True
+    nodes: Sequence[Node],
+    fetches: Sequence[Value],
+    *,
+    strictly: bool = False,
+    is_one_run: bool = True,
+    is_cut: bool = False,
 ) -> Checked:
-    """Checking `strictly` also finds the accesses of an imported graph that only our own rule orders."""
+    """Checking `strictly` also finds the accesses of an imported graph that only our own rule orders.
+
+    A part that `is_cut` out of a graph may use variables that are declared elsewhere.
+    """
     frames = infer_frames(nodes)
     logic = Conditions(budget=1_000_000 + 20 * len(nodes))
     wiring = [*_pending(nodes), *frames.faults]
     faults = [*_unsupported(nodes), *wiring, *_predicates(nodes), *_merges(nodes), *_inner_fetches(fetches, frames)]
-    faults += undeclared(nodes, frames)
+    faults += () if is_cut else undeclared(nodes, frames)
     if wiring:
         return Checked(frames, faults, logic, None)
     if nexts := frames.root.of_kind(NEXT_ITERATION):

@@ -6,11 +6,14 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from typing import Any
 
+from flowgraph.exec.session import Session
 from flowgraph.ir.errors import Error, FileError
-from flowgraph.ir.graph import Graph, Value
+from flowgraph.ir.graph import Graph, Node, Value
+from flowgraph.ops.variables import set_initial
 
 StrPath = str | os.PathLike[str]
 Names = Sequence[Value | str] | None
@@ -48,16 +51,19 @@ def load(path: StrPath) -> Graph:
         return read_graphdef(file.read_bytes(), text=suffix == ".pbtxt")
 
 
-def save(graph: Graph, path: StrPath, inputs: Names = None, outputs: Names = None, **options: Any) -> None:
+def save(graph: Graph | Session, path: StrPath, inputs: Names = None, outputs: Names = None, **options: Any) -> None:
     """Writes `.flow`, which keeps the graph whole, or `.onnx`, which has standard ops only.
 
+    Given a session, it writes the graph with the present values of its variables.
     `inputs` and `outputs` are declared in the file, under the names given. The `options` are for `.onnx`: `opset`,
     `fixed` and `progress`. If saving fails, a file that was there stays as it was.
     """
     with _naming("save", path) as file:
-        if not isinstance(graph, Graph):
+        if not isinstance(graph, Graph | Session):
             raise FileError(f"{graph!r:.60} is not a graph. Pass `builder.graph` or the result of `load`.")
-        inputs, outputs = ([each] if isinstance(each, str | Value) else each for each in (inputs, outputs))
+        inputs, outputs = ([each] if isinstance(each, str | Value | Node) else each for each in (inputs, outputs))
+        if isinstance(graph, Session):
+            graph, inputs, outputs = _as_it_is_now(graph, inputs, outputs)
         if file.suffix.lower() == ".onnx":
             from flowgraph.formats.export import save_onnx
 
@@ -70,6 +76,20 @@ def save(graph: Graph, path: StrPath, inputs: Names = None, outputs: Names = Non
             from flowgraph.formats.flow import save_flow
 
             save_flow(graph, file, inputs, outputs)
+
+
+def _as_it_is_now(session: Session, inputs: Names, outputs: Names) -> tuple[Graph, Names, Names]:
+    """A copy of the graph whose variables start from their present values, and the same names in that copy."""
+    graph = copy(session.graph)
+    set_initial(graph, session.variables.assigned)
+
+    def in_copy(key: Value | Node | str) -> Any:
+        if isinstance(key, str):
+            return key
+        node = graph.nodes[session.graph.node(key).index]
+        return node if isinstance(key, Node) else node.outputs[key.port]
+
+    return graph, inputs and list(map(in_copy, inputs)), outputs and list(map(in_copy, outputs))
 
 
 @contextmanager

@@ -101,7 +101,12 @@ def read_as_fed(part: Graph, feeds: Iterable[Value]) -> None:
                 raise FeedError(
                     f"Cannot feed the variable {name!r}, as {node} needs it. Set it in `session.variables`."
                 )
-            node.op, node.kind, node.attributes = registry.lookup("Identity"), "Identity", {}
+            skip_read(node)
+
+
+def skip_read(read: Node) -> None:
+    """Makes a read in the private copy of a graph pass on its input, which must be known to be up to date."""
+    read.op, read.kind, read.attributes = registry.lookup("Identity"), "Identity", {}
 
 
 def checked_value(declared: Mapping[str, Node], name: str, data: Any) -> Array:

@@ -23,6 +23,7 @@ from flowgraph.ir.nests import flatten
 from flowgraph.ir.op import Trait
 from flowgraph.ir.types import Type
 from flowgraph.ops.primitives import PLACEHOLDER_OP
+from flowgraph.ops.variables import READ, assigned, skip_read
 from flowgraph.passes import optimise
 
 
@@ -60,6 +61,9 @@ def structured(results: Sequence[Value], inputs: Sequence[Value]) -> Program:
     part = extract(results, inputs, PLACEHOLDER_OP, unrounds=False)
     if extra := [value for value in part.graph.inputs if value not in set(part.feeds)]:
         raise BuildError(f"{extra[0].node} is made inside a function that is transformed. Make it before.")
+    if not assigned(part.graph.nodes):
+        for node in [each for each in part.graph.nodes if each.kind == READ]:
+            skip_read(node)
     if stateful := [node for node in part.graph.nodes if Trait.STATEFUL in node.op.traits]:
         raise BuildError(f"{stateful[0]} has a state, so it cannot be in a function that is transformed. Move it out.")
     checked = check_nodes(part.graph.nodes, part.fetches)

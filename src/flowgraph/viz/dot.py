@@ -26,6 +26,8 @@ from flowgraph.ir.graph import (
     Node,
     Value,
 )
+from flowgraph.ir.node import VARIABLE
+from flowgraph.ops.variables import ACCESSES
 from flowgraph.viz.text import brief, clip, printable
 
 INK, GREY, RED, ORANGE, AMBER = "#1f2937", "#6b7280", "#dc2626", "#ea580c", "#b45309"
@@ -34,6 +36,7 @@ FONT = "Helvetica,Arial,sans-serif"
 # A node's fill and outline.
 _COLOURS = {
     PLACEHOLDER: ("#dcfce7", "#16a34a"),
+    **dict.fromkeys([VARIABLE, *ACCESSES], ("#ccfbf1", "#0d9488")),
     ENTER: ("#dbeafe", "#2563eb"),
     EXIT: ("#dbeafe", "#2563eb"),
     MERGE: ("#ede9fe", "#7c3aed"),
@@ -53,9 +56,10 @@ _LARGE = 400
 
 def to_dot(graph: Graph, fetches: Sequence[Value | str] | None = None) -> Digraph:
     """A drawing of the whole graph, or of what the fetches need. Faults are listed below it, their nodes in red."""
-    outputs = graph.declared_outputs or [] if fetches is None else [graph.value(each) for each in fetches]
-    nodes = graph.nodes if fetches is None else needed_nodes(outputs)
-    checked = check_nodes(nodes, outputs)
+    targets = graph.declared_outputs or [] if fetches is None else list(map(graph.target, fetches))
+    nodes = graph.nodes if fetches is None else needed_nodes(targets)
+    outputs = [each for each in targets if isinstance(each, Value)]
+    checked = check_nodes(nodes, outputs, is_one_run=fetches is not None)
     return draw(nodes, checked.frames, outputs, checked.faults)
 
 

@@ -11,7 +11,7 @@ from attrs import frozen
 from flowgraph.control.checks import check_nodes
 from flowgraph.control.frames import first_inner
 from flowgraph.control.recover import Unstructured, recover
-from flowgraph.control.structured import Apply, Program, Require, walk
+from flowgraph.control.structured import Apply, Program, Require, Var, walk
 from flowgraph.exec.values import feed_token
 from flowgraph.ir.arrays import Array, frozen_view
 from flowgraph.ir.errors import FeedError, FileError, GraphError
@@ -20,6 +20,8 @@ from flowgraph.ir.graph import PLACEHOLDER, Graph, Node, Value
 from flowgraph.ir.types import ListType, OpaqueType, TensorType, is_known
 from flowgraph.ops.primitives import PLACEHOLDER_OP
 from flowgraph.ops.registry import lookup
+from flowgraph.ops.variables import assigned, declarations, read_as_fed
+from flowgraph.passes import thread_variables
 
 Keys = Sequence[Value | str] | None
 
@@ -41,14 +43,17 @@ class Cut:
 
 
 def cut_out(graph: Graph, inputs: Keys, outputs: Keys, fixed: Mapping[Any, Any]) -> Cut:
-    fetches = graph.outputs if outputs is None else [graph.value(each) for each in outputs]
-    if not fetches:
+    targets = {key: graph.target(key) for key in outputs or ()}
+    named = graph.outputs if outputs is None else [key for key in outputs if isinstance(targets[key], Value)]
+    fetches, effects = graph.values(named), [each for each in targets.values() if isinstance(each, Node)]
+    if not (fetches or effects):
         raise FileError("there are no outputs. Name some with `outputs`.")
     constants = {graph.value(key): _constant(graph.value(key), data) for key, data in fixed.items()}
     is_whole = not fixed and set(fetches) == set(graph.outputs)
     offered = _offered_inputs(graph, inputs, constants, is_whole)
     _refuse_inner_tensors([*offered, *constants])
-    part = extract(fetches, [*offered, *constants], PLACEHOLDER_OP)
+    part = extract(fetches, [*offered, *constants], PLACEHOLDER_OP, effects)
+    read_as_fed(part.graph, [*offered, *constants])
     for value in part.feeds[: len(offered)]:
         if value.uses and (isinstance(value.type, ListType | OpaqueType) or not is_known(value.type)):
             raise FeedError(f"{value.name!r} is {value.type}, which an ONNX input cannot be. Cut at a typed tensor.")
@@ -64,7 +69,22 @@ def cut_out(graph: Graph, inputs: Keys, outputs: Keys, fixed: Mapping[Any, Any])
         raise FileError(f"ONNX's Loop and If cannot express the graph: {reason}. Save it as .flow.") from None
     _refuse_stand_ins(program)
     _refuse_certain_failure(program)
-    return Cut(program, list(offered.values()), list(map(_name, fetches if outputs is None else outputs)))
+    changing = _thread_variables(program, part.graph)
+    new_values = [f"{each.name}/new" for each in changing]
+    return Cut(program, [*offered.values(), *changing], [*map(_name, named), *new_values])
+
+
+def _thread_variables(program: Program, part: Graph) -> list[Input]:
+    """Freezes the variables that are only read. Each of the others becomes an input, and its new value an output."""
+    initial = {name: node.attributes.get("initial") for name, node in declarations(part.nodes).items()}
+    changing = sorted(assigned(part.nodes), key=list(initial).index)
+    starts = {}
+    for name, node in declarations(part.nodes).items():
+        if name not in changing and initial[name] is None:
+            raise FileError(f"the variable {name!r} has no value. Give it one in a session, and save the session.")
+        starts[name] = Var(name, node.outputs[0].type) if name in changing else Var.of(initial[name], name)
+    thread_variables(program, starts, changing)
+    return [Input(name, initial[name], is_kept=True, is_allowed=True) for name in changing]
 
 
 def _name(key: Value | str) -> str:
