@@ -8,6 +8,8 @@ from functools import partial
 import numpy as np
 from tensorflow_oracle import floats, tf
 
+from flowgraph.formats.tensorflow import TABLE
+
 raw = tf.raw_ops
 Defun = importlib.import_module("tensorflow.python.framework.function").Defun
 CASES = {}
@@ -16,8 +18,11 @@ TWINS = {name: f"Ref{name}" for name in ["Enter", "Exit", "Merge", "Switch", "Ne
     "Const": "HostConst", "StackV2": "Stack", "StackPushV2": "StackPush", "StackPopV2": "StackPop",
     "StackCloseV2": "StackClose",
 }  # fmt: skip
+# These need several runs. tests/formats/tensorflow/test_variables.py compares them.
+OF_VARIABLES = {name for name, entry in TABLE.items() if entry.function.func.__module__.endswith(".variables")}
 # These reach outside a run. tests/capi/programs/tensorflow_calls.py compares them.
 OUTSIDE = {"ReadFile", "WriteFile", "Abort"}
+OUTSIDE |= OF_VARIABLES
 
 
 def applied(op, *inputs, used=None, **attrs):

@@ -14,6 +14,7 @@ from flowgraph.capi.values import Datum
 from flowgraph.exec.limits import MOST_THREADS
 from flowgraph.exec.series import Series
 from flowgraph.exec.session import Session
+from flowgraph.exec.variables import VariableStore
 from flowgraph.formats.tensorflow import GraphDef, graph_from
 from flowgraph.formats.tensorflow.attributes import type_name
 from flowgraph.ir.graph import Value
@@ -34,8 +35,9 @@ class Runner:
     def __init__(self, graph: NodeDefs, threads: int | None) -> None:
         self.graph, self.edits, self.threads = graph, graph.edits, threads
         self.sessions: dict[frozenset[Replaced], Session] = {}
-        # One for all translations, so that seeded draws do not start again after an edit.
+        # One for all translations, so that seeded draws and variables do not start again after an edit.
         self.series = Series()
+        self.variables: VariableStore | None = None
 
     def session(self, cuts: frozenset[Replaced] = frozenset()) -> Session:
         if self.edits != self.graph.edits:
@@ -44,6 +46,9 @@ class Runner:
             graph = graph_from(_with_cuts(self.graph.graphdef, cuts))
             self.sessions[cuts] = Session(graph, folder=UNCONFINED, threads=self.threads)
             self.sessions[cuts].series = self.series
+            if self.variables is None:
+                self.variables = self.sessions[cuts].variables
+            self.sessions[cuts].variables = self.variables
         return self.sessions[cuts]
 
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from flowgraph.formats.tensorflow.attributes import dtype_of
 from flowgraph.formats.tensorflow.references import TAKEN, access, assign, read
-from flowgraph.formats.tensorflow.site import Site
+from flowgraph.formats.tensorflow.site import Site, each_of
 from flowgraph.formats.tensorflow.table import translates
 from flowgraph.formats.tensorflow.translations import indexing, slices
 from flowgraph.ir.graph import Value
 from flowgraph.ir.node import VARIABLE
-from flowgraph.ir.types import Shape, TensorType
+from flowgraph.ir.types import Shape, TensorType, fixed_shape
 from flowgraph.ops.variables import EARLY, HAS_VALUE, LATE
 
 # The shared name of a variable that shares nothing.
@@ -76,14 +76,15 @@ def _update(function: Callable[..., Any], count: int, t: Site, *inputs: Value) -
     keywords = [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.KEYWORD_ONLY]
     attrs = {name: t.attr(name) for name in keywords if name in t.record.attr}
     news = function(t, *(read(t, handle, *inputs, order=LATE) for handle in inputs[:count]), *inputs[count:], **attrs)
-    return _finished(t, [assign(t, *pair) for pair in zip(inputs, news if count > 1 else [news])])
+    return _finished(t, [assign(t, *pair) for pair in zip(inputs, each_of(news))])
 
 
-def updates(reference_op: str, resource_op: str, function: Callable[..., Any], count: int = 1) -> None:
+def updates(ops: str, function: Callable[..., Any], count: int = 1) -> None:
     """Enters the ops whose first `count` inputs are variables. `function` gives their new values from the old."""
-    TAKEN.update(dict.fromkeys(reference_op.split(), count))
-    translates(reference_op, function, count)(_update)
-    translates(resource_op, function, count, outputs="")(_update)
+    for op in ops.split():
+        takes_handles = op.startswith("Resource") or op.endswith("VariableOp")
+        translates(op, function, count, outputs="" if takes_handles else "output")(_update)
+        TAKEN.update({} if takes_handles else {op: count})
 
 
 @translates("Assign")
@@ -92,15 +93,17 @@ def _assign(t: Site, handle: Value, value: Value, *, validate_shape: bool = True
     return _finished(t, [assign(t, handle, value)])
 
 
+def shaped_like(t: Site, change: Value, old: Value) -> Any:
+    """An update that has been checked, since TensorFlow does not broadcast it."""
+    if fixed_shape(old.type) is not None:
+        return t.op("flowgraph.EnsureShape", change, type=old.type)
+    ours, theirs = t.sizes(old), t.sizes(change)
+    is_alike = (t.vector(ours, theirs) == t.vector(theirs, ours)).all() & (t.sizes(ours) == t.sizes(theirs)).all()
+    return t.provided(change, is_alike, "the variable and the update must have one shape")
+
+
 def _combined(op: str, t: Site, old: Value, change: Value) -> Any:
-    """TensorFlow does not broadcast here."""
-    shape = old.static_shape
-    if shape is not None and all(isinstance(size, int) for size in shape):
-        return t.op(op, old, t.op("flowgraph.EnsureShape", change, type=old.type))
-    is_alike = (t.op("Size", old) == t.op("Size", change)) & (
-        t.op("Size", t.sizes(old)) == t.op("Size", t.sizes(change))
-    )
-    return t.provided(t.op(op, old, change), is_alike, "the variable and the update must have one shape")
+    return t.op(op, old, shaped_like(t, change, old))
 
 
 def _rows_scattered(reduction: str, t: Site, old: Value, indices: Value, change: Value) -> Any:
@@ -120,11 +123,11 @@ def _count_up_to(t: Site, handle: Value, *, limit: int) -> Any:
 
 
 TAKEN.update(dict.fromkeys(["Assign", "IsVariableInitialized", "CountUpTo"], 1))
-updates("StridedSliceAssign", "ResourceStridedSliceAssign", slices.with_slice)
+updates("StridedSliceAssign ResourceStridedSliceAssign", slices.with_slice)
 for _name in ("Add", "Sub"):
-    updates(f"Assign{_name}", f"Assign{_name}VariableOp", partial(_combined, _name))
+    updates(f"Assign{_name} Assign{_name}VariableOp", partial(_combined, _name))
 for _name in ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max"):
     _reduction = "none" if _name == "Update" else _name.lower()
-    updates(f"Scatter{_name}", f"ResourceScatter{_name}", partial(_rows_scattered, _reduction))
+    updates(f"Scatter{_name} ResourceScatter{_name}", partial(_rows_scattered, _reduction))
     if _name not in ("Mul", "Div"):
-        updates(f"ScatterNd{_name}", f"ResourceScatterNd{_name}", partial(indexing.scatter, _reduction))
+        updates(f"ScatterNd{_name} ResourceScatterNd{_name}", partial(indexing.scatter, _reduction))
