@@ -138,6 +138,7 @@ la.norm(T, axis=(0, 2), keepdims=True); [la.norm(x, each) for each in (0, 1, 2, 
 [la.norm(A, each) for each in ("fro", "nuc", 1, 2, np.inf)]; [la.norm(A, each) for each in (-1, -2, -np.inf)]
 la.norm(T, 1, (2, 1), True); la.norm(F, -np.inf, 1); la.vector_norm(T, axis=(0, 1), ord=1)
 la.matrix_norm(T, ord=2, keepdims=True)
+la.svd(A)[0][:, 0] ** 2
 """)
 ELEMENTWISE = expressions("""
 np.select([b, x > 0], [k, y], 7); np.nan_to_num(w); np.nan_to_num(H, nan=s); np.nan_to_num(w, posinf=1, neginf=-1)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from flowgraph.formats import load, save
     from flowgraph.programs import array_api as array_api
     from flowgraph.programs import random as random
-    from flowgraph.programs.arrays import arange, asarray, eye, full, ones, zeros
+    from flowgraph.programs.arrays import arange, asarray, eye, full, linspace, ones, zeros
     from flowgraph.programs.batching import vmap
     from flowgraph.programs.control import cond, fori_loop, scan, while_loop
     from flowgraph.programs.derivatives import grad, jvp, stop_gradient, value_and_grad
@@ -28,14 +28,15 @@ __version__ = "0.1.0"
 __all__ = [
     "PENDING", "BuildError", "Error", "Fault", "FeedError", "FileError", "Graph", "GraphBuilder", "GraphError",
     "LimitError", "MapType", "Node", "OptionalType", "RunError", "SequenceType", "Session", "TensorType", "Value",
-    "arange", "asarray", "check", "cond", "eye", "fori_loop", "full", "function", "grad", "jvp", "load", "ones", "ops",
-    "save", "scan", "stop_gradient", "to_dot", "to_html", "value_and_grad", "vmap", "while_loop", "zeros",
+    "arange", "asarray", "check", "cond", "eye", "fori_loop", "full", "function", "grad", "jvp", "linspace", "load",
+    "ones", "ops", "save", "scan", "stop_gradient", "to_dot", "to_html", "value_and_grad", "vmap", "while_loop",
+    "zeros",
 ]  # fmt: skip
 
 # Imported on first use, so that building and running a graph starts quickly.
 _HOMES = {
     "formats": ("load", "save"),
-    "programs.arrays": ("arange", "asarray", "eye", "full", "ones", "zeros"),
+    "programs.arrays": ("arange", "asarray", "eye", "full", "linspace", "ones", "zeros"),
     "programs.batching": ("vmap",),
     "programs.control": ("cond", "fori_loop", "scan", "while_loop"),
     "programs.derivatives": ("grad", "jvp", "stop_gradient", "value_and_grad"),

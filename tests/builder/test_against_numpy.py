@@ -4,7 +4,9 @@ An expression is evaluated on arrays and on tensors. Where numpy raises, so must
 """
 
 import re
+import runpy
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -238,3 +240,8 @@ def test_an_argument_is_honoured_or_refused(name):
 def test_what_would_differ_is_refused(expression):
     with pytest.raises(fg.BuildError):
         eval(expression, {"np": np, "x": fg.GraphBuilder().placeholder("x", "float64", (2, 2))})
+
+
+def test_the_docs_list_every_function():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/numpy_table.py"))
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "run `python scripts/numpy_table.py`"

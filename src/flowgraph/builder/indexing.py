@@ -198,7 +198,7 @@ def integers(b: Wiring, sizes: Any) -> Any:
     return b.literal(entries, INT64)
 
 
-def broadcast_to(b: Wiring, x: Value, shape: Value) -> Any:
+def broadcast_to(b: Wiring, x: Operand, shape: Operand) -> Any:
     """Unlike Expand, it fails where `x` is larger than the shape."""
     spread = b.op("Expand", x, shape)
     return spread if x.is_literal and x.ndim == 0 else b.op("Reshape", spread, shape, allowzero=1, name="broadcast_to")
@@ -254,7 +254,8 @@ def _widened(x: Value, bound: Operand) -> Any:
     """A part of a slice, as a number whose negative does not wrap."""
     if isinstance(bound, Value) and not bound.is_literal:
         return _as_int64(bound)
+    number: Any = bound.constant if isinstance(bound, Value) else bound
     try:
-        return max(-_END, min(operator.index(bound.constant if isinstance(bound, Value) else bound), _END))
+        return max(-_END, min(operator.index(number), _END))
     except TypeError:
         raise BuildError(f"A slice of {x!r} is made of integers, and not of {bound!r:.60}. Convert it.") from None

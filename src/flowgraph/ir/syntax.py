@@ -139,7 +139,9 @@ class Syntax:
 
     @property
     def size(self) -> Value:
-        return _method("size")(self)
+        count = _method("size")(self)
+        count.is_weak = True
+        return count
 
     @property
     def at(self) -> At:

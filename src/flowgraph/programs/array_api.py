@@ -23,7 +23,7 @@ abs acos acosh add all any argmax argmin asin asinh astype atan atan2 atanh bitw
 bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor bool broadcast_arrays broadcast_to can_cast ceil clip
 concat conj copysign cos cosh count_nonzero cumulative_prod cumulative_sum diff divide e empty_like equal exp
 expand_dims expm1 finfo flip float32 float64 floor floor_divide from_dlpack full_like greater greater_equal hypot imag
-inf int8 int16 int32 int64 isdtype isfinite isinf isnan less less_equal linalg linspace log log10 log1p log2 logaddexp
+inf int8 int16 int32 int64 isdtype isfinite isinf isnan less less_equal linalg log log10 log1p log2 logaddexp
 logical_and logical_not logical_or logical_xor matmul matrix_transpose max maximum mean meshgrid min minimum moveaxis
 multiply nan negative newaxis nextafter nonzero not_equal ones_like permute_dims pi positive pow prod real reciprocal
 remainder repeat reshape result_type roll round searchsorted sign signbit sin sinh sqrt square squeeze stack std
@@ -42,8 +42,9 @@ def _on_the_cpu(make: Callable[..., Any]) -> Callable[..., Any]:
     return with_device
 
 
-arange, eye, full, ones, zeros = map(_on_the_cpu, (arrays.arange, arrays.eye, arrays.full, arrays.ones, arrays.zeros))
-empty = zeros
+arange, eye, full, linspace, ones, zeros, empty = (
+    _on_the_cpu(getattr(arrays, name)) for name in ("arange", "eye", "full", "linspace", "ones", "zeros", "zeros")
+)
 
 
 @_on_the_cpu

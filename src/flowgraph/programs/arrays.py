@@ -9,6 +9,7 @@ import numpy as np
 from flowgraph.builder.indexing import broadcast_to, integers
 from flowgraph.builder.operands import Operand
 from flowgraph.builder.promotion import astype, is_whole
+from flowgraph.builder.routines.table import caller
 from flowgraph.ir.graph import Value
 from flowgraph.ir.nests import flatten
 from flowgraph.programs.function import builder_in_use
@@ -48,6 +49,13 @@ def arange(start: Operand, stop: Operand = None, step: Operand = 1, dtype: Any =
         return np.arange(*bounds, dtype=dtype)
     wide = int if all(map(is_whole, bounds)) else float
     return astype(b, b.op("Range", *(astype(b, each, wide) for each in bounds)), wide if dtype is None else dtype)
+
+
+def linspace(start: Operand, stop: Operand, num: Operand = 50, *more: Any, **options: Any) -> Any:
+    if (b := builder_in_use(start, stop, num)) is None:
+        return np.linspace(start, stop, num, *more, **options)
+    with b.graph.transaction():
+        return caller("linspace")(b, start, stop, num, *more, **options)
 
 
 def eye(N: Operand, M: Operand = None, k: Operand = 0, dtype: Any = None) -> Any:

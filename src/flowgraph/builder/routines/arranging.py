@@ -143,7 +143,7 @@ def _compress(b: Wiring, condition: Lifted, x: Lifted, axis: int | None = None) 
 @routine("delete")
 def _delete(b: Wiring, x: Lifted, obj: Any, axis: int | None = None) -> Any:
     x, axis = flat_unless(x, axis)
-    return np.compress(np.ones_like(positions(b, x.shape[axis]), bool).at[obj,].set(False), x, axis)
+    return np.compress((positions(b, x.shape[axis]) >= 0).at[obj,].set(False), x, axis)
 
 
 @routine("tile")
@@ -235,7 +235,7 @@ rows({
     "linalg.diagonal": lambda b, x, *, offset=0: _diagonal(b, x, offset, -2, -1),
     "ndim": lambda b, x: rank(x),
     "shape": lambda b, x: b.op("Shape", x),
-    "size": lambda b, x, axis=None: b.op("Size", x) if axis is None else np.shape(x)[axes_in(x, axis)].prod(),
+    "size": lambda b, x, axis=None: b.op("Size", x) if axis is None else b.op("Shape", x)[axes_in(x, axis)].prod(),
     "squeeze": lambda b, x, axis=None: b.op("Squeeze", x, None if axis is None else integers(b, axis)),
     "tril": partial(_triangle, 0),
     "triu": partial(_triangle, 1),

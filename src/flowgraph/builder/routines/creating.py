@@ -78,7 +78,7 @@ def _as_dtype(x: Any) -> Any:
 
 
 rows({
-    "can_cast": lambda b, x, to, casting="safe": np.can_cast(dtype_of(x), to, casting),
+    "can_cast": lambda b, x, to, casting="safe": np.can_cast(np.dtype(dtype_of(x)), to, casting),
     "empty_like": partial(_filled, 0),
     "ones_like": partial(_filled, 1),
     "result_type": lambda b, *operands: np.result_type(*map(_as_dtype, operands)),

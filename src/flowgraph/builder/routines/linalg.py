@@ -97,19 +97,8 @@ def _matrix_power(b: Wiring, x: Lifted, n: int) -> Any:
     return reduce(np.matmul, factors) if factors else np.broadcast_to(_identity(b, x), np.shape(x))
 
 
-def _completed(b: Wiring, x: Any) -> Any:
-    """With as many columns of zeros as make it no taller than wide."""
-    return np.pad(x, [*[(0, 0)] * (x.ndim - 1), (0, np.maximum(x.shape[-2] - x.shape[-1], 0))])
-
-
-@routine("linalg.qr")
-def _qr(b: Wiring, x: Lifted, mode: str = "reduced") -> Any:
-    x = _matrix(b, x)
-    height, width = x.shape[-2:]
-    is_complete = one_of("mode", mode, ("reduced", "complete", "r")) == "complete"
-    q, r = b.op("flowgraph.Qr", (_completed(b, x) if is_complete else x)[..., :height])
-    r = np.concatenate([r[..., :width], q.mT @ x[..., height:]], -1)
-    return r if mode == "r" else QRResult(q, r)
+def _padded(x: Any, height: Operand, width: Operand) -> Any:
+    return np.pad(x, [*[(0, 0)] * (x.ndim - 2), (0, height - x.shape[-2]), (0, width - x.shape[-1])])
 
 
 def _extended(b: Wiring, columns: Any) -> Any:
@@ -117,8 +106,21 @@ def _extended(b: Wiring, columns: Any) -> Any:
     height, width = columns.shape[-2:]
     if isinstance(height, int) and isinstance(width, int) and height == width:
         return columns
-    others = b.op("flowgraph.Qr", _completed(b, columns))[0][..., width:]
-    return np.concatenate([columns, others], -1)
+    rest = b.op("flowgraph.Qr", _padded(b.op("flowgraph.StopGradient", columns), height, height))[0][..., width:]
+    # This changes no value. It makes derivatives turn the rest just so far that it stays orthonormal.
+    rest, r = b.op("flowgraph.Qr", rest - columns @ (columns.mT @ rest))
+    return np.concatenate([columns, rest * np.sign(np.linalg.diagonal(r))[..., None, :]], -1)
+
+
+@routine("linalg.qr")
+def _qr(b: Wiring, x: Lifted, mode: str = "reduced") -> Any:
+    x = _matrix(b, x)
+    height, width = x.shape[-2:]
+    q, left = b.op("flowgraph.Qr", x[..., :height])
+    r: Any = np.concatenate([left, q.mT @ x[..., height:]], -1)
+    if one_of("mode", mode, ("reduced", "complete", "r")) == "complete":
+        return QRResult(_extended(b, q), _padded(r, height, width))
+    return r if mode == "r" else QRResult(q, r)
 
 
 @routine("linalg.svd")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import namedtuple
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from flowgraph.builder.wiring import Wiring
 
 # Every sort here is stable, which each of these allows.
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+_record: Callable[..., Any] = namedtuple
 
 
 def in_order(b: Wiring, x: Any, axis: int | None, descending: bool = False) -> tuple[Any, Any]:
@@ -80,7 +81,8 @@ def _bincount(b: Wiring, x: Lifted, weights: Lifted = None, minlength: Operand =
     bins = require(b, bins, (bins.min(initial=0) >= 0) & (minlength >= 0), "`bincount` takes no negative number")
     terms = 1 if weights is None else weights.astype(float).reshape(x.shape[0])
     length = np.maximum(bins.max(initial=-1) + 1, minlength)
-    return np.zeros_like(bins, int if weights is None else float, shape=length).at[bins].add(terms)
+    counts: Any = np.zeros_like(bins, int if weights is None else float, shape=length)
+    return counts.at[bins].add(terms)
 
 
 @routine("unique")
@@ -101,7 +103,7 @@ def _unique(
 
 
 def _named_unique(name: str, *fields: str) -> Any:
-    result = namedtuple(name, ["values", *fields])  # type: ignore[misc]
+    result = _record(name, ["values", *fields])
     flags = [each in fields for each in ("indices", "inverse_indices", "counts")]
     return lambda b, x: result(*_unique(b, x, flags[0], flags[1], flags[2], equal_nan=False))
 

@@ -17,6 +17,7 @@ from flowgraph.builder.routines.tools import (
     floats,
     one_of,
     polynomial,
+    positions,
     rank,
     require,
     whole_number,
@@ -124,5 +125,4 @@ def _polyval(b: Wiring, p: Lifted, x: Lifted) -> Any:
         return polynomial([np.zeros_like(x), *p], x)
     rank(p, 1, 1)
     p, x = promoted(b, [p, x])
-    powers = np.broadcast_to(x[..., None], (*x.shape, p.shape[0])).at[..., :1].set(1).cumprod(-1, x.dtype)
-    return powers @ p[::-1]
+    return np.where(positions(b, p.shape[0]) == 0, 1, x[..., None]).cumprod(-1, x.dtype) @ p[::-1]

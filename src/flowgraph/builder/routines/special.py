@@ -52,7 +52,7 @@ def erfc(x: Any) -> Any:
 def _series_at_two() -> list[float]:
     """Taylor's, of the logarithm of the gamma function. Term k is (-1)^k (zeta(k) - 1) / k."""
 
-    def zeta_less_one(k: int, end: int = 1000) -> float:
+    def zeta_less_one(k: int, end: int = 1000) -> Any:
         return math.fsum(n**-k for n in range(2, end)) + end**-k * (end / (k - 1) + 1 / 2 + k / (12 * end))
 
     return [*((-1) ** k * zeta_less_one(k) / k for k in range(26, 1, -1)), 1 - np.euler_gamma, 0.0]

@@ -173,7 +173,7 @@ def _isclose(
 def _array_equal(b: Wiring, x: Lifted, y: Lifted, equal_nan: bool = False) -> Any:
     if rank(x) != rank(y):
         return b.literal(False)
-    count, is_alike = np.minimum(x.size, y.size), (np.shape(x) == np.shape(y)).all()
+    count, is_alike = np.minimum(x.size, y.size), (b.op("Shape", x) == b.op("Shape", y)).all()
     x, y = x.ravel()[:count], y.ravel()[:count]
     return is_alike & ((x == y) | ((x != x) & (y != y)) if equal_nan else x == y).all()
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, apply, equal, minimum, trusted, where
 from flowgraph.compiler.lowering.loops import NestWriter, nest
+from flowgraph.compiler.lowering.shapes import reshaped
 from flowgraph.compiler.lowering.writing import check, check_all, reduce
 from flowgraph.compiler.rules.casts import FLOAT64
 from flowgraph.compiler.rules.elementwise import sqrt
@@ -80,18 +81,21 @@ def _qr(a: Tensor) -> list[Tensor]:
 
 def _orthogonalise(n: NestWriter, rows: Size, length: Size, total: Size, x: Matrix) -> None:
     """Jacobi's method: turns pairs of rows until their first `length` elements are at right angles."""
-    sweeps, spare = n.local(0), n.output(FLOAT64, [total])
+    sweeps, spare, squares = n.local(0), n.output(FLOAT64, [total]), n.output(FLOAT64, [rows])
     noise = n.local(sqrt(_real(length)) * math.ulp(1))
     with n.repeat(sweeps < MOST_SWEEPS):
         has_turned = n.local(False)
         for q in n.range(rows):
+            n.set(squares[q], _dot(n, length, x, q, x, q))
             for p in n.range(q):
-                one, other, cross = (_dot(n, length, x, i, x, j) for i, j in ((p, p), (q, q), (p, q)))
+                one, other, cross = n.local(squares[p]), n.local(squares[q]), _dot(n, length, x, p, x, q)
                 with n.when((abs(cross) > noise * sqrt(one * other)) & (minimum(one, other) > LEAST_SQUARE)):
                     ratio = (other - one) / (2 * cross)
                     slope = n.local(apply("copysign", 1 / (abs(ratio) + sqrt(1 + ratio * ratio)), ratio))
                     cosine = n.local(1 / sqrt(1 + slope * slope))
                     _turn(n, total, shifted(x, p, 0), shifted(x, q, 0), spare, cosine, n.local(cosine * slope))
+                    n.set(squares[p], one - slope * cross)
+                    n.set(squares[q], other + slope * cross)
                     n.set(has_turned, True)
         n.set(sweeps, where(has_turned, sweeps + 1, MOST_SWEEPS))
 
@@ -132,8 +136,8 @@ def _svd(a: Tensor) -> list[Tensor]:
     batch, height, width = _sizes(a)
     check_all(a.shape, lambda *at: abs(a[at]) < math.inf, NOT_FINITE)
     with nest() as n:
-        u, s, vh = (n.output(a.dtype, [*batch, *sizes]) for sizes in ([height, width], [width], [width, width]))
+        u, s, vh = (n.output(a.dtype, [*batch, *sizes]) for sizes in ([height, width], [1, width], [width, width]))
         for at in n.positions(batch):
             given, left, right = (matrix(each, at, batch) for each in (a, u, vh))
-            _decompose(n, height, width, given, left, lambda _, j, at=at: s[[*at, j]], right)
-    return [u, s, vh]
+            _decompose(n, height, width, given, left, matrix(s, at, batch), right)
+    return [u, reshaped(s, [*batch, width]), vh]

@@ -51,7 +51,8 @@ def _convolve(x: Tensor, taps: Tensor, *, mode: str) -> Tensor:
 
     def element(at: Expr) -> Expr:
         def within(k: Expr) -> Expr:
-            return (start + at - k >= 0) & (start + at - k < x.size)
+            place: Expr = start + at - k
+            return (place >= 0) & (place < x.size)
 
         if mode == "valid":
             return dot(taps.size, lambda k: x[start + at - k], lambda k: taps[k])

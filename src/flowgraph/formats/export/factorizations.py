@@ -22,7 +22,7 @@ def _peak(x: Any, axes: Any) -> Any:
 @rewrites("flowgraph.Qr")
 def _qr(b: Draft, node: Node) -> Any:
     """Householder's method. Each reflection's normal takes the place of a column in a second matrix."""
-    a = node.input(0).astype(float)
+    a: Any = node.input(0).astype(float)
     width = b.shape(a)[-1]
     rows, columns = b.range(b.shape(a)[-2])[:, None], b.range(width)
 
@@ -57,13 +57,13 @@ def _det(b: Draft, node: Node) -> Any:
 @rewrites("flowgraph.Svd")
 def _svd(b: Draft, node: Node) -> Any:
     """Jacobi's method. In round k column j is turned with column k - j, so that each pair meets once in a sweep."""
-    a = node.input(0).astype(float)
+    a: Any = node.input(0).astype(float)
     height, width, peak = b.shape(a)[-2], b.shape(a)[-1], _peak(a, (-2, -1))
     own, noise = b.range(width), np.sqrt(height) * math.ulp(1)
     identity = b.op("Expand", (own[:, None] == own).astype(float), b.vector(b.shape(a)[:-2], 1, 1))
-    start = np.concatenate([a / peak, identity], -2)
+    start: Any = np.concatenate([a / peak, identity], -2)
 
-    def turn(k: Value, state: list[Value]) -> Any:
+    def turn(k: Value, state: list[Any]) -> Any:
         both, quiet = state
         partner = (k - own) % width
         columns = both[..., :height, :]
@@ -78,7 +78,7 @@ def _svd(b: Draft, node: Node) -> Any:
         quiet = np.where(turns.any(), 0, quiet + 1)
         return quiet < width, [(both - slope * both[..., partner]) / np.sqrt(1 + slope * slope), quiet]
 
-    both, _ = b.loop(MOST_SWEEPS * width, b.literal(True), [start, b.literal(0)], [start.type, COUNT], turn)
+    both: Any = b.loop(MOST_SWEEPS * width, b.literal(True), [start, b.literal(0)], [start.type, COUNT], turn)[0]
     lengths = np.linalg.vector_norm(both[..., :height, :], axis=-2, keepdims=True)
     order = (-lengths).argsort()
     both = np.take_along_axis(both, order, -1)
