@@ -29,7 +29,6 @@ As in onnxruntime, a file may have ImageScaler, LayerNormalization and Simplifie
 | Div, Mod | Integer division by zero is an error. |
 | DynamicQuantizeLSTM | The hidden state stays a float. onnxruntime rounds it to 8 bits before each step. |
 | GroupQueryAttention | Quantised or sliding caches, `causal=0`, `qk_output` and inputs past `head_sink` are refused. |
-| ImageDecoder | It is not supported. |
 | LSTM, GRU, RNN | A NaN spreads, as in PyTorch, where onnxruntime may give numbers. A row of length 0 ends in zeros. |
 | MatMulInteger and its kin | Sums are exact on every CPU. onnxruntime's can saturate on a CPU without VNNI. |
 | MatMulNBits | Weights have 2, 4 or 8 bits. Given `g_idx`, onnxruntime ignores packed zero points. |

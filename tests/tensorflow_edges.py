@@ -92,6 +92,15 @@ ACCIDENTS = {
     # It depends on the order of comparisons with NaN, or on what a box without a finite area overlaps.
     "TopKV2 MaxPool3D window_gradients functions": "nan-0",
     "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5": "nan-0 inf-0",
+    "Lu Qr Svd inner_loops RGBToHSV HSVToRGB AdjustSaturation": "nan-0 inf-0 nan-1 inf-1",
+    "MaxPoolWithArgmax": "nan-0",
+    "LogMatrixDeterminant CTCBeamSearchDecoder inner_beams": "inf-0",
+    # It multiplies what is out of reach by zero.
+    "ScaleAndTranslate NonMaxSuppressionWithOverlaps": "nan-0 inf-0",
+    # It also never finishes turning by an infinite angle.
+    "AdjustHue": "nan-0 inf-0 nan-1 inf-1",
+    # A pivot of -0 decides the sign of a reflection.
+    "Qr": "zero-0",
     # It multiplies the channels outside the window by zero.
     "LRN": "nan-0 inf-0",
     # C++ leaves their conversion to an integer undefined. The other conversions are below.

@@ -1,11 +1,13 @@
 """Uses of single TensorFlow ops, each as a function for `tensorflow_oracle.record`."""
 
 import importlib
+import io
 import itertools
 import os
 from functools import partial
 
 import numpy as np
+from PIL import Image
 from tensorflow_oracle import floats, tf
 
 from flowgraph.formats.tensorflow import TABLE
@@ -467,3 +469,163 @@ def partly_set_pieces(feed):
 
 custom("TensorArrayGradV3", chained_gradient_writes)
 custom("TensorListConcatV2", partly_set_pieces)
+
+# Bits, fed axes and factors.
+
+for source, target in [
+    (x, tf.int32),
+    (x, tf.uint8),
+    (x[:, :2], tf.int64),
+    (whole, tf.int16),
+    (np.int8([[-1, 2]]), tf.uint16),
+]:
+    case("Bitcast", source, type=target)
+case("Copy", x)
+case("CopyHost", whole)
+case("Split", np.int32(-1), cube, num_split=2)
+case("Split", np.int32(1), cube, num_split=1)
+case("SplitV", cube, i32(1, -1, 0), np.int32(2), num_split=3)
+case("Lu", floats(2, 4, 4))
+case("Lu", floats(5, 5).astype(np.float64), output_idx_type=tf.int64)
+case("LogMatrixDeterminant", floats(2, 4, 4))
+case("LogMatrixDeterminant", np.float32([[1, 2], [2, 4]]))
+case("Svd", cube, compute_uv=False, used=1)
+case("Qr", cube)
+case("Qr", x.T, full_matrices=True)
+
+
+def singular_vectors(feed, matrix, full):
+    """A pair of them may have either sign."""
+    s, u, v = raw.Svd(input=feed(matrix), full_matrices=full)
+    product = tf.matmul(u[..., :3] * s[..., None, :], v[..., :3], adjoint_b=True)
+    return s, abs(u), abs(v), product
+
+
+custom("Svd", partial(singular_vectors, matrix=cube, full=False))
+custom("Svd", partial(singular_vectors, matrix=x.T.astype(np.float64), full=True))
+
+# Gamma functions.
+
+spots = np.array([1e-6, 0.03, 0.5, 1, 1.4, 2, 3.5, 9.9, 10, 47, 300, 0, -0.3, -1, -2.75, -5.5])
+case("Lgamma", np.float32(spots))
+case("Digamma", np.float32(spots))
+case("Zeta", np.array([0.5, 1, 1.01, 2, 3, 7.5, 40])[:, None], spots[1:])
+case("Polygamma", np.array([0, 1, 2, 5, 1.5])[:, None], spots[1:])
+case("Igamma", np.float32(spots[:, None]), np.float32(spots))
+case("Igammac", spots[:, None], spots)
+case("Betainc", *np.meshgrid(spots[1:-3], spots[1:-3], [0, 0.01, 0.4, 0.93, 1, 1.5]))
+
+# Images.
+
+colours = np.concatenate([abs(floats(2, 3, 4, 3)) / 3, np.float32(np.indices((2, 2, 2)).T.reshape(2, 1, 4, 3))], 1)
+case("RGBToHSV", colours)
+case("HSVToRGB", colours)
+for amount in np.float32([0.3, -0.8, 1]):
+    case("AdjustHue", colours * 255, amount)
+    case("AdjustSaturation", colours, amount * 2)
+case("AdjustContrastv2", colours, np.float32(1.7))
+for size, aligned in [(i32(3, 10), False), ([3, 4], True), ([10, 1], True)]:
+    case("ResizeArea", image, size, align_corners=aligned)
+for number, name in enumerate(["lanczos3", "triangle", "box", "gaussian", "keyscubic", "mitchellcubic", "lanczos1"]):
+    moves = np.float32([0.45, 1.5]), np.float32([0.25, -1] if number % 2 else [0, 0])
+    case("ScaleAndTranslate", image, [4, 9], *moves, kernel_type=name, antialias=number % 3 != 1)
+for padding in ("SAME", "VALID"):
+    case("ExtractImagePatches", image, ksizes=[1, 3, 2, 1], strides=[1, 2, 1, 1], rates=[1, 1, 3, 1], padding=padding)
+    window = {"ksize": [1, 3, 2, 1], "strides": [1, 2, 1, 1], "padding": padding}
+    case("MaxPoolWithArgmax", np.round(image), include_batch_in_index=padding == "SAME", **window)
+
+distinct = floats(30, seed=2)
+case("NonMaxSuppressionV5", boxes, abs(distinct), 20, 0.25, 0.3, 0.5)
+case("NonMaxSuppressionV5", boxes, distinct, 40, 0.25, -np.inf, np.float32(0.1), pad_to_max_output_size=True)
+case("NonMaxSuppressionV5", boxes, scores, 20, 0.25, 0.0, np.float32(0))
+case("NonMaxSuppressionWithOverlaps", abs(floats(30, 30)), scores, 20, 1.5, -0.5)
+for sets, total, padded in [(1, 5, False), (3, 60, False), (1, 20, True)]:
+    corners_of_sets = boxes.reshape(2, -1, sets, 4) / 2
+    votes = floats(2, 15 // sets, 3)
+    limits = 4, np.int32(total), 0.25, -0.5
+    case("CombinedNonMaxSuppression", corners_of_sets, votes, *limits, pad_per_class=padded, clip_boxes=sets == 1)
+
+# Sequences of labels.
+
+for merged in (False, True):
+    case("CTCGreedyDecoder", floats(9, 3, 3), i32(9, 0, 5), merge_repeated=merged, blank_index=merged - 1)
+    case("CTCBeamSearchDecoder", floats(12, 3, 4), i32(12, 3, 7), beam_width=3, top_paths=2, merge_repeated=merged)
+case("CTCBeamSearchDecoder", floats(20, 16, 6), np.full(16, 20, np.int32), beam_width=5, top_paths=5)
+
+
+def loops_in_control_flow(feed):
+    """The ops that become loops, in a loop and in a branch that is not taken."""
+
+    def work(a):
+        chosen = raw.NonMaxSuppressionWithOverlaps(
+            overlaps=a, scores=a[0], max_output_size=2, overlap_threshold=9.0, score_threshold=-9.0
+        )
+        return tf.math.igamma(abs(a), 1.0) + tf.linalg.lu(a)[0] + tf.cast(chosen[0], tf.float32)
+
+    def body(a):
+        return [tf.cond(a[0, 0] > 0.5, lambda: work(a), lambda: a + 1)]
+
+    return tf.while_loop(lambda a: True, body, [shaped(feed, floats(3, 3))], maximum_iterations=4)
+
+
+def beams_in_a_function(feed):
+    search = partial(raw.CTCBeamSearchDecoder, sequence_length=[5], beam_width=4, top_paths=2)
+    return tf.function(lambda scores: search(inputs=scores)[1:], autograph=False)(feed(floats(5, 1, 3)))
+
+
+custom("inner_loops", loops_in_control_flow)
+custom("inner_beams", beams_in_a_function)
+
+# Bytes.
+
+
+def strings(*items):
+    return np.array(items, object)
+
+
+def saved(pixels, kind, mode=None, **options):
+    picture = Image.fromarray(pixels)
+    picture.convert(mode or picture.mode).save(stream := io.BytesIO(), kind, **options)
+    return np.array(stream.getvalue(), object)
+
+
+photo = np.uint8(np.cumsum(abs(floats(18, 21, 4)), 1) * 9)
+rgb, grey = photo[..., :3], photo[..., 0]
+for channels in (0, 1, 3):
+    case("DecodeJpeg", saved(rgb, "JPEG"), channels=channels, dct_method="INTEGER_ACCURATE")
+    case("DecodePng", saved(photo, "PNG"), channels=channels)
+case("DecodeJpeg", saved(grey, "JPEG"), dct_method="INTEGER_ACCURATE")
+for file in [saved(rgb, "PNG", "P"), saved(photo, "PNG", "LA"), saved(np.uint16(grey) * 250, "PNG")]:
+    case("DecodePng", file)
+    case("DecodePng", file, channels=4)
+case("DecodePng", saved(rgb, "PNG", "P", transparency=3))
+case("DecodePng", saved(grey, "PNG", transparency=3))
+case("DecodeBmp", saved(rgb, "BMP"), channels=3)
+case("DecodeBmp", saved(grey, "BMP"))
+animation = saved(rgb, "GIF", save_all=True, append_images=[Image.fromarray(255 - rgb)])
+case("DecodeGif", animation)
+for file, expands in [(animation, True), (animation, False), (saved(rgb, "PNG"), True)]:
+    case("DecodeImage", file, expand_animations=expands)
+
+
+def written_and_read(feed, op, *inputs, **attrs):
+    """Two encoders need not write the same bytes."""
+    (file,) = applied(op, *inputs, **attrs)(feed)
+    return raw.DecodeJpeg(contents=file, dct_method="INTEGER_ACCURATE")
+
+
+for op, inputs, attrs in [
+    ("EncodePng", [photo], {}),
+    ("EncodePng", [grey[..., None]], {"compression": 1}),
+    ("EncodeJpeg", [rgb], {}),
+    ("EncodeJpeg", [rgb], {"quality": 40, "progressive": True, "chroma_downsampling": False}),
+    ("EncodeJpeg", [grey[..., None]], {"format": "grayscale"}),
+    ("EncodeJpegVariableQuality", [rgb, np.int32(80)], {}),
+]:
+    custom(op, lambda feed, op=op, inputs=inputs, attrs=attrs: written_and_read(feed, op, *inputs, **attrs))
+
+case("DecodeCSV", strings('1,2.5,"a,""b"', " -3,,", "4,1e3,\xe9"), (i32(), np.float32([7]), strings("none")))
+case("DecodeCSV", strings('"a;x;NA')[None], (strings(""), np.int64([5])), field_delim=";", use_quote_delim=False,
+     na_value="NA", select_cols=[0, 2])  # fmt: skip
+for dtype, little in [(tf.uint8, True), (tf.int16, False), (tf.float32, True)]:
+    case("DecodeRaw", strings(b"\xff\x00\x80?abc\x00", b"12345678"), out_type=dtype, little_endian=little)

@@ -47,10 +47,10 @@ def test_a_schema_describes_its_op():
     assert lookup("Pad").deterministic and not lookup("RandomNormal").deterministic
 
 
-def test_every_op_of_the_default_domain_but_one_can_run():
+def test_every_op_of_the_default_domain_can_run():
     lowered = {"If", "Loop", "Scan", "SequenceMap"}
     names = {schema.name for schema in defs.get_all_schemas() if not schema.domain} - lowered
-    assert [name for name in names if not (lookup(name).prepare or lookup(name).body)] == ["ImageDecoder"]
+    assert [name for name in names if not (lookup(name).prepare or lookup(name).body)] == []
 
 
 def test_a_duplicate_is_refused():

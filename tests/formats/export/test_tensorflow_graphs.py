@@ -16,8 +16,11 @@ def assert_converts(recording, **options):
     return model
 
 
+SAYABLE = [name for name in CASES if not name.startswith(("Decode", "Encode", "CTCBeam", "inner_beams"))]
+
+
 # Most ops have several cases, and all of them together take too long.
-@pytest.mark.parametrize("name", list(CASES)[::7])
+@pytest.mark.parametrize("name", SAYABLE[::7])
 def test_op(name):
     assert_converts(record(CASES[name]))
 

@@ -17,8 +17,6 @@ from flowgraph.ir.types import UNKNOWN
 with warnings.catch_warnings(action="ignore"):
     CASES = {case.name: case for case in load_model_tests(kind="node")}
 
-# Each is refused with an error that holds these words.
-REFUSED = {name: "ImageDecoder" for name in CASES if name.startswith("test_image_decoder_")}
 # Their values are random draws, or lose precision by construction. Types and shapes are still compared.
 INEXACT = {name for name in CASES if re.match("test_(bernoulli|logsoftmax_small_log_probability_.*_expanded)", name)}
 
@@ -68,7 +66,7 @@ def compare(got, expected, case):
         Runner.assert_similar_outputs([expected], [got], case.rtol, case.atol)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
+@pytest.mark.parametrize("name", CASES)
 def test_result(name, fixed_engine):
     case = CASES[name]
     prepared = fg.backend.prepare(case.model, engine=fixed_engine, strict=fixed_engine == "native" and name in STRICT)
@@ -79,21 +77,14 @@ def test_result(name, fixed_engine):
             assert admits(output.type, result), f"{output!r} was inferred, but the result is {result!r}"
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_refusal(name, fixed_engine):
-    with pytest.raises(fg.Error, match=REFUSED[name]):
-        fg.backend.run_model(CASES[name].model, plain(CASES[name].data_sets[0][0]), engine=fixed_engine)
-
-
-def test_few_are_refused():
-    assert len(REFUSED) + len(INEXACT) < 0.05 * len(CASES)
+def test_few_are_inexact():
+    assert len(INEXACT) < 0.05 * len(CASES)
 
 
 def test_the_docs_list_the_few_on_numeric_tensors_that_are_not_machine_code():
     """`test_result` holds the others to `strict=True`."""
-    assert len(STRICT - set(REFUSED)) >= 0.95 * len(NUMERIC) > 1000
-    assert set(REFUSED) & set(NUMERIC) <= NOT_NATIVE
+    assert len(STRICT) >= 0.95 * len(NUMERIC) > 1000
     assert all(any(fnmatchcase(name, each) for name in NUMERIC) for each in PATTERNS)
     for case in map(CASES.get, NOT_NATIVE):
-        with pytest.raises(fg.Error, match=r"would leave machine code|not supported"):
+        with pytest.raises(fg.Error, match="would leave machine code"):
             fg.backend.prepare(case.model, engine="native", strict=True).run(plain(case.data_sets[0][0]))

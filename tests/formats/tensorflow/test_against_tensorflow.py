@@ -64,7 +64,7 @@ WITH_LAYOUTS = [
     name
     for name in CASES
     if name.startswith(("Conv", "Depth", "MaxPool", "AvgPool", "BiasAdd", "FusedBatchNorm", "SpaceToDepth"))
-    and not name.startswith(("BiasAddV1", "MaxPoolV2"))
+    and not name.startswith(("BiasAddV1", "MaxPoolV2", "MaxPoolWithArgmax"))
 ]
 
 

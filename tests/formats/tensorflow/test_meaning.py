@@ -128,8 +128,8 @@ def test_unsupported_ops_harm_only_the_fetches_that_need_them():
 
 
 def test_any_port_of_an_unsupported_op_says_that_it_is_unsupported():
-    graph = load(placeholder("x"), node("svd", "Svd", "x", T=FLOAT))
-    for name in ("svd:0", "svd:1"):
+    graph = load(placeholder("x"), node("eig", "Eig", "x", T=FLOAT))
+    for name in ("eig:0", "eig:1"):
         with pytest.raises(fg.Error, match=r"not supported.*it has no translation"):
             run(graph, name, x=[[1]])
 

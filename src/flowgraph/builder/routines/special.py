@@ -58,7 +58,7 @@ def _series_at_two() -> list[float]:
     return [*((-1) ** k * zeta_less_one(k) / k for k in range(26, 1, -1)), 1 - np.euler_gamma, 0.0]
 
 
-def _log_gamma(x: Any) -> Any:
+def log_gamma(x: Any) -> Any:
     wide = x.astype("float64")
     size = abs(wide)
     is_small = size < _LAST_REDUCED + 0.5
@@ -92,7 +92,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "erf": lambda b, x: b.op("Erf", x),
     "erfc": lambda b, x: erfc(x),
     "expit": lambda b, x: b.op("Sigmoid", x),
-    "gammaln": lambda b, x: _log_gamma(x),
+    "gammaln": lambda b, x: log_gamma(x),
     "log_expit": lambda b, x: -np.logaddexp(0, -x),
     "logit": lambda b, x: _logit(x),
     "ndtr": lambda b, x: (erfc(x.astype("float64") * -math.sqrt(0.5)) / 2).astype(x.dtype),

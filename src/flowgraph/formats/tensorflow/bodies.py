@@ -65,7 +65,7 @@ class Body:
                 raise FileError(f"two nodes are named {node.name!r}. Rename one of them.")
             record = Record(position, node.name, node.op, node.attr, table.get(node.op))
             if record.translation is not None:
-                record.outputs = record.translation.output_count(node)
+                record.outputs = record.translation.output_count(node.attr)
             if not 0 <= record.outputs <= MOST_OUTPUTS:
                 raise FileError(f"{record} has {record.outputs} outputs, and the limit is {MOST_OUTPUTS:,}.")
             body.records[node.name] = record
@@ -101,9 +101,8 @@ class Body:
         argument, _, digits = rest.rpartition(":")
         port = int(digits) if digits.isdecimal() and len(digits) < 10 else MOST_OUTPUTS if rest else 0
         if record.translation is not None:
-            names = record.translation.outputs
-            if argument and len(names) > 1:
-                port += (*names, argument).index(argument)
+            if argument and len(record.translation.outputs) > 1:
+                port += record.translation.output_count(record.attr, before=argument)
         elif record.op != ARGUMENT:
             port = record.named_ports.setdefault(rest, len(record.named_ports)) if argument else port
             record.outputs = max(record.outputs, min(port + 1, MOST_OUTPUTS))

@@ -38,9 +38,12 @@ _ROWS = [
     ("Print", "first_n message"),
     ("PrintV2", "end output_stream"),
     ("PreventGradient", "message"),
+    ("Copy CopyHost", "tensor_name debug_ops_spec"),
     # They let TensorFlow reject a use that has only one possible result.
     ("Gather SparseToDense DenseToDenseSetOperation", "validate_indices"),
     ("TensorArrayV3", "clear_after_read identical_element_shapes"),
+    # They let TensorFlow accept a damaged file, which is an error here.
+    ("DecodeJpeg", "try_recover_truncated acceptable_fraction"),
     # If it is false, any order will do.
     ("TopK TopKV2", "sorted"),
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from attrs import frozen
@@ -23,7 +24,7 @@ class Translation:
     signature: inspect.Signature
     # The names of the outputs, by which function bodies tell them apart.
     outputs: tuple[str, ...]
-    # The attr whose value, or length, is the number of outputs.
+    # The attr whose value, or length, is the number of outputs. With several names, it counts each that ends in `*`.
     counted_by: str | None
 
     @classmethod
@@ -33,11 +34,14 @@ class Translation:
         entry = partial(function, *bound)
         return cls(entry, inspect.signature(entry), tuple(outputs), counted_by)
 
-    def output_count(self, node: Any) -> int:
-        if self.counted_by is None:
-            return len(self.outputs)
-        attr = node.attr.get(self.counted_by)
-        return 0 if attr is None else int(attr.i or len(attr.list.type))
+    def output_count(self, attrs: Any, before: str | None = None) -> int:
+        """The number of all outputs or, if that is one of several names, of those that come `before` it."""
+        attr = attrs.get(self.counted_by) if self.counted_by else None
+        length = 0 if attr is None else int(attr.i or len(attr.list.type))
+        if self.counted_by and len(self.outputs) == 1:
+            return length
+        earlier = takewhile(lambda name: name.removesuffix("*") != before, self.outputs)
+        return sum(length if name.endswith("*") else 1 for name in earlier)
 
 
 TABLE: dict[str, Translation] = {}

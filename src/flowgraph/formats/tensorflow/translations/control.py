@@ -20,7 +20,7 @@ FIRST_WITH_SCALAR_PLACEHOLDERS = 22
 
 # Each of these is one node with the same inputs and outputs.
 _SAME = {
-    "Identity RefIdentity Snapshot DeepCopy DebugGradientIdentity": ("Identity", "output"),
+    "Identity RefIdentity Snapshot Copy CopyHost DeepCopy DebugGradientIdentity": ("Identity", "output"),
     "StopGradient PreventGradient": ("flowgraph.StopGradient", "output"),
     "Switch RefSwitch": ("flowgraph.Switch", "output_false output_true"),
     "Exit RefExit": ("flowgraph.Exit", "output"),

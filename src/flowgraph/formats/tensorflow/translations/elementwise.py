@@ -156,6 +156,22 @@ def _cast(t: Site, x: Value, *, DstT: str, Truncate: bool = False) -> Any:
     return t.cast(x, DstT)
 
 
+@translates("Bitcast")
+def bitcast(t: Site, x: Value, *, type: str) -> Any:
+    """A wide element is a last axis of narrow ones, the lowest first."""
+    old, new = t.dtype(x).itemsize, dtype_of(type).itemsize
+    if old == new:
+        return t.op("BitCast", x, to=type)
+    narrow, wide = (np.dtype(f"uint{8 * size}") for size in sorted((old, new)))
+    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
+    if old > new:
+        words = t.op("Unsqueeze", t.op("BitCast", x, to=wide), [-1])
+        return t.op("BitCast", t.cast(t.op("BitShift", words, shifts, direction="RIGHT"), narrow), to=type)
+    parts = t.op("Split", t.cast(t.op("BitCast", x, to=narrow), wide), [1] * len(shifts), axis=-1, outputs=len(shifts))
+    words = reduce(np.bitwise_or, (t.op("BitShift", *pair, direction="LEFT") for pair in zip(parts, shifts)))
+    return t.op("BitCast", t.op("Squeeze", words, [-1]), to=type)
+
+
 @translates("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
 def _fake_quantize(t: Site, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False) -> Any:
     """Rounds to evenly spaced levels, which are shifted so that zero is one of them."""

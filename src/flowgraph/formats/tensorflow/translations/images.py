@@ -1,8 +1,10 @@
-"""Resizing and cropping images, moving blocks between axes, and choosing boxes."""
+"""Resizing and cropping images, and moving blocks between axes."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,6 @@ from flowgraph.formats.tensorflow.table import translates
 from flowgraph.formats.tensorflow.translations.indexing import checked
 from flowgraph.formats.tensorflow.translations.nn import channels_first, in_layout
 from flowgraph.formats.tensorflow.translations.shapes import margins
-from flowgraph.ir.dtypes import INT32
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ops.common import choice
@@ -84,6 +85,69 @@ def _bicubic(
     return image
 
 
+def _weighted(t: Site, image: Value, axis: int, indices: Value, weights: Value, counts: Value) -> Any:
+    """For each row of `indices`, the weighted sum of those pixels along an axis. Only those that count are read."""
+    weights, counts = (t.op("Unsqueeze", each, list(range(2, 5 - axis))) for each in (weights, counts))
+    pixels = t.op("Gather", image, indices.clip(0, t.size(image, axis) - 1), axis=axis)
+    return t.op("Where", counts, pixels * weights, 0).sum(axis + 1)
+
+
+@translates("ResizeArea")
+def _area(t: Site, image: Value, size: Value, *, align_corners: bool = False) -> Any:
+    image = t.cast(image, "float32")
+    for axis in (2, 1):
+        positions, factor, _ = _sources(t, image, size, axis, align_corners)
+        # With aligned corners, a single pixel has no extent.
+        factor = np.where(factor == 0, 1, factor)
+        start, end = (t.op("Unsqueeze", each * factor, [1]) for each in (positions, positions + 1))
+        pixels = np.floor(start) + t.count_to(np.ceil(factor) + 2)
+        shares = np.minimum(pixels + 1, end) - np.maximum(pixels, start)
+        image = _weighted(t, image, axis, t.int64(pixels), shares, shares > 0) / factor
+    return image
+
+
+def _lanczos(radius: int, d: Any) -> Any:
+    wave = radius * np.sin(math.pi * d) * np.sin(math.pi * d / radius) / (math.pi**2 * d * d)
+    return np.where(d > radius, 0, np.where(d <= 1e-3, 1, wave))
+
+
+def _cubic(near: tuple[float, ...], far: tuple[float, ...], d: Any) -> Any:
+    inner, outer = (((a * d + b) * d + c) * d + e for a, b, c, e in (near, far))
+    return np.where(d < 1, inner, np.where(d < 2, outer, 0))
+
+
+# The radius of each filter, and its weight at a distance.
+_FILTERS: dict[str, tuple[float, Callable[[Any], Any]]] = {
+    **{f"lanczos{radius}": (radius, partial(_lanczos, radius)) for radius in (1, 3, 5)},
+    "gaussian": (1.5, lambda d: np.where(d < 1.5, np.exp(-2 * d * d), 0)),
+    "box": (1, lambda d: (np.sign(0.5 - d) + 1) / 2),
+    "triangle": (1, lambda d: np.maximum(1 - d, 0)),
+    "keyscubic": (2, partial(_cubic, (1.5, -2.5, 0, 1), (-0.5, 2.5, -4, 2))),
+    "mitchellcubic": (2, partial(_cubic, (7 / 6, -2, 0, 8 / 9), (-7 / 18, 2, -10 / 3, 16 / 9))),
+}
+
+
+@translates("ScaleAndTranslate")
+def _scale_and_translate(
+    t: Site, image: Value, size: Value, scale: Value, shift: Value, *, kernel_type: str = "lanczos3",
+    antialias: bool = True,
+) -> Any:  # fmt: skip
+    image, (radius, weight_at) = t.cast(image, "float32"), choice("kernel_type", kernel_type.lower(), _FILTERS)
+    for axis in (1, 2):
+        step, length = 1 / scale[axis - 1], t.cast(t.size(image, axis), "float32")
+        width = np.maximum(step, 1) if antialias else t.like(1, step)
+        positions = t.op("Unsqueeze", t.cast(t.count_to(size[axis - 1]), "float32"), [1])
+        places = (positions + 0.5) * step - step * shift[axis - 1]
+        reach = width * radius if antialias else radius
+        first, last = np.maximum(np.ceil(places - reach - 0.5), 0), np.floor(places + reach - 0.5)
+        pixels = first + t.count_to(np.minimum(2 * np.ceil(reach) + 1, length).astype(np.float32))
+        counts = (pixels <= last) & (pixels < length) & (places >= 0) & (places <= length)
+        weights = t.op("Where", counts, weight_at(abs((pixels + 0.5 - places) / width)), 0)
+        total = weights.sum(1, keepdims=True)
+        image = _weighted(t, image, axis, t.int64(pixels), t.op("Where", total == 0, 0, weights / total), counts)
+    return image
+
+
 @translates("CropAndResize")
 def _crop_and_resize(
     t: Site,
@@ -152,49 +216,3 @@ def _batch_to_space(t: Site, x: Value, *operands: Value, block_size: int = 0) ->
     order = [count, *(each for axis in range(count) for each in (count + 1 + axis, axis)), 2 * count + 1]
     joined = t.reshape(t.op("Transpose", split, perm=order), batch, grid * block, rest)
     return t.op("Pad", joined, -margins(t, operands[-1]), None, list(range(1, count + 1)))
-
-
-@translates("NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3")
-def _suppress(t: Site, boxes: Value, scores: Value, most: Value, *thresholds: Value, iou_threshold: float = 0.5) -> Any:
-    overlap, *least = [t.reshape(t.cast(each, "float32"), 1) for each in thresholds or [t.b.literal(iou_threshold)]]
-    batch = t.op("Unsqueeze", t.cast(boxes, "float32"), [0]), t.op("Unsqueeze", t.cast(scores, "float32"), [0, 1])
-    least = least or [np.array([-np.inf], np.float32)]
-    return t.cast(t.op("Gather", t.op("NonMaxSuppression", *batch, t.vector(most), overlap, *least), 2, axis=1), INT32)
-
-
-def _filled_up(t: Site, x: Value, most: Value, wanted: bool) -> Any:
-    return t.op("Pad", x, t.vector(0, t.int64(most) - t.size(x, 0))) if wanted else x
-
-
-@translates("NonMaxSuppressionV4", outputs="selected_indices valid_outputs")
-def _suppress_v4(
-    t: Site,
-    boxes: Value,
-    scores: Value,
-    most: Value,
-    overlap: Value,
-    least: Value,
-    *,
-    pad_to_max_output_size: bool = False,
-) -> Any:
-    chosen = _suppress(t, boxes, scores, most, overlap, least)
-    return _filled_up(t, chosen, most, pad_to_max_output_size), t.cast(t.size(chosen, 0), INT32)
-
-
-@translates("NonMaxSuppressionV5", outputs="selected_indices selected_scores valid_outputs")
-def _suppress_v5(
-    t: Site,
-    boxes: Value,
-    scores: Value,
-    most: Value,
-    overlap: Value,
-    least: Value,
-    sigma: Value,
-    *,
-    pad_to_max_output_size: bool = False,
-) -> Any:
-    if t.constant(sigma, "soft_nms_sigma") != 0:
-        raise BuildError("soft suppression is not supported")
-    chosen = _suppress(t, boxes, scores, most, overlap, least)
-    filled = [_filled_up(t, each, most, pad_to_max_output_size) for each in (chosen, t.op("Gather", scores, chosen))]
-    return *filled, t.cast(t.size(chosen, 0), INT32)

@@ -9,6 +9,7 @@ from attrs import frozen
 
 from flowgraph.formats.tensorflow.site import Site
 from flowgraph.formats.tensorflow.table import translates
+from flowgraph.formats.tensorflow.translations.functions import gated
 from flowgraph.ir.dtypes import INT64
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
@@ -70,6 +71,55 @@ def _solve_triangle(t: Site, matrix: Value, sides: Value, *, lower: bool = True,
 @translates("MatrixInverse")
 def _inverse(t: Site, matrix: Value, *, adjoint: bool = False) -> Any:
     return _solve(t, matrix, t.cast(_diagonals(t, matrix) == 0, t.dtype(matrix)), adjoint=adjoint)
+
+
+def _as_stack(t: Site, x: Value) -> Any:
+    """Of rank 3, since the builder's routines want to know the rank."""
+    return t.reshape(x, t.sizes(x, 0, -2).prod(), t.size(x, -2), t.size(x, -1))
+
+
+def _stacked_like(t: Site, x: Value, *results: Any) -> list[Any]:
+    return [t.reshape(each, t.sizes(x, 0, -2), t.sizes(each, 1)) for each in results]
+
+
+@translates("Lu", outputs="lu p")
+def _lu(t: Site, matrix: Value, *, output_idx_type: str = "int32") -> Any:
+    """Gauss's elimination with partial pivoting: both triangles in one matrix, and the order of the rows."""
+    (matrix,), _ = gated(t, [matrix])
+    flat, rows = _as_stack(t, matrix), t.count_to(t.size(matrix, -1))
+
+    def trip(k: Any, table: Any, order: Any) -> list[Any]:
+        best = np.where(rows < k, -1, abs(table[:, :, k])).argmax(1, keepdims=True)
+        swap = np.where(rows == k, best, np.where(rows == best, k, rows))
+        table = t.op("GatherElements", table, t.op("Expand", swap[:, :, None], t.sizes(table)), axis=1)
+        row = table[:, k][:, None]
+        factors = table[:, :, k][:, :, None] / row[:, :, k][:, :, None]
+        below = np.where(rows == k, factors, np.where(rows > k, table - factors * row, table))
+        return [np.where(rows[:, None] > k, below, table), t.op("GatherElements", order, swap, axis=1)]
+
+    table, order = t.b.fori_loop(0, t.size(matrix, -2), trip, [flat, t.op("Expand", rows, t.sizes(flat, 0, 2))])
+    table = t.provided(table, (_diagonal(t, table) != 0).all(), "the matrix is singular")
+    return _stacked_like(t, matrix, table, t.cast(order, output_idx_type))
+
+
+@translates("LogMatrixDeterminant", outputs="sign log_abs_determinant")
+def _log_determinant(t: Site, matrix: Value) -> Any:
+    sign, logarithm = t.op("flowgraph.LogDet", matrix)
+    return t.op("Where", logarithm < np.inf, sign, np.nan), logarithm
+
+
+@translates("Svd", outputs="s u v")
+def _svd(t: Site, matrix: Value, *, compute_uv: bool = True, full_matrices: bool = False) -> Any:
+    u, s, vh = np.linalg.svd(_as_stack(t, matrix), full_matrices and compute_uv)
+    if compute_uv:
+        return _stacked_like(t, matrix, s, u, vh.mT)
+    return [*_stacked_like(t, matrix, s), *[t.b.constant(np.zeros(0, t.dtype(matrix)))] * 2]
+
+
+@translates("Qr", outputs="q r")
+def _qr(t: Site, matrix: Value, *, full_matrices: bool = False) -> Any:
+    q, r = np.linalg.qr(_as_stack(t, matrix), "complete" if full_matrices else "reduced")
+    return _stacked_like(t, matrix, q, r)
 
 
 def _diagonals(t: Site, x: Value) -> Any:

@@ -149,6 +149,33 @@ def _max_pool_gradient(t: Site, x: Value, pooled: Value, gradient: Value, *, ksi
     return in_layout(t, t.reshape(totals, t.sizes(image)), window.data_format)
 
 
+@translates("MaxPoolWithArgmax", outputs="output argmax")
+def _max_pool_with_places(
+    t: Site, x: Value, *, ksize: tuple[int, ...], Targmax: str = "int64", include_batch_in_index: bool = False
+) -> Any:
+    image, kernel = channels_first(t, t.at_least_lowest(x), "NHWC"), _spatial(ksize, "NHWC")
+    found = t.op("MaxPool", image, kernel_shape=kernel, outputs=2, **_Sliding.of(t).attributes())
+    pooled, places = (in_layout(t, each, "NHWC") for each in found)
+    area, channels = t.sizes(x, 1, 3).prod(), t.size(x, 3)
+    plane = places // area
+    pixel = places % area + (plane // channels * area if include_batch_in_index else 0)
+    return pooled, t.cast(pixel * channels + plane % channels, Targmax)
+
+
+@translates("ExtractImagePatches")
+def _extract_patches(t: Site, x: Value, *, ksizes: tuple[int, ...], rates: tuple[int, ...]) -> Any:
+    window = _Sliding.of(t)
+    for axis, size, rate, stride in zip((1, 3), _spatial(ksizes, "NHWC"), _spatial(rates, "NHWC"), window.strides):
+        length, reach = t.size(x, axis), (size - 1) * rate + 1
+        count = np.maximum((length - (1 if window.padding == "SAME" else reach)) // stride + 1, 0)
+        before = np.maximum((count - 1) * stride + reach - length, 0) // 2
+        places = t.op("Unsqueeze", t.count_to(count) * stride - before, [1]) + np.arange(size) * rate
+        spared = t.op("Pad", x, [0, 1], None, [axis])
+        x = t.op("Gather", spared, t.op("Where", places < 0, length, np.minimum(places, length)), axis=axis)
+    patches = t.op("Transpose", x, perm=[0, 1, 3, 2, 4, 5])
+    return t.reshape(patches, t.sizes(patches, 0, 3), t.sizes(patches, 3).prod())
+
+
 @translates("AvgPoolGrad")
 def _average_pool_gradient(t: Site, shape: Value, gradient: Value, *, ksize: tuple[int, ...]) -> Any:
     window = _Sliding.of(t)

@@ -112,9 +112,19 @@ def _unpack(t: Site, x: Value, *, num: int, axis: int = 0) -> Any:
     return [t.op("Squeeze", piece, [axis]) for piece in pieces]
 
 
+def _pieces(t: Site, x: Value, axis: Value, sizes: Value) -> Any:
+    """A split along an axis that is known only in the run."""
+    fits = (sizes >= 0).all() & (sizes.sum() == t.op("Gather", t.sizes(x), axis))
+    sizes, count = t.provided(sizes, fits, "the sizes of the pieces do not make up the axis:", sizes), t.record.outputs
+    ends = t.op("CumSum", sizes, 0)
+    starts, ends = (each_of(t.op("Split", each, [1] * count, outputs=count)) for each in (ends - sizes, ends))
+    return [t.op("Slice", x, start, end, t.vector(axis)) for start, end in zip(starts, ends)]
+
+
 @translates("Split", counted_by="num_split")
 def _split(t: Site, axis: Value, x: Value, *, num_split: int) -> Any:
-    along = t.constant(axis, "axis")
+    if (along := t.known(axis)) is None:
+        return _pieces(t, x, axis, t.op("Expand", t.op("Gather", t.sizes(x), axis) // num_split, [num_split]))
     size = t.known_size(x, along)
     if size is not None and size % num_split == 0:
         return t.op("Split", x, axis=along, num_outputs=num_split)
@@ -124,10 +134,10 @@ def _split(t: Site, axis: Value, x: Value, *, num_split: int) -> Any:
 
 @translates("SplitV", counted_by="num_split")
 def _split_v(t: Site, x: Value, sizes: Value, axis: Value, *, num_split: int) -> Any:
-    along, given = t.constant(axis, "axis"), t.int64(sizes)
+    along, given = t.known(axis), t.int64(sizes)
     if -1 in (t.known(sizes) or [-1]):
-        given = t.op("Where", given == -1, t.size(x, along) - given.sum() - 1, given)
-    return t.op("Split", x, given, axis=along, outputs=num_split)
+        given = t.op("Where", given == -1, t.op("Gather", t.sizes(x), axis) - given.sum() - 1, given)
+    return _pieces(t, x, axis, given) if along is None else t.op("Split", x, given, axis=along, outputs=num_split)
 
 
 def margins(t: Site, pairs: Value) -> Any:
