@@ -1,8 +1,9 @@
 """Random indexes of every kind select and update what they do in numpy."""
 
 import numpy as np
+import onnxruntime
 import pytest
-from exporting import assert_exports
+from exporting import assert_exports, exported
 
 import flowgraph as fg
 
@@ -160,3 +161,12 @@ def test_export_and_gradient():
         np.testing.assert_allclose(
             (by_x * x).sum() + (by_value * value).sum(), (updated(x, key, how, value) * weights).sum()
         )
+
+
+def test_repeated_indices_survive_the_threads_of_onnxruntime():
+    index = np.random.default_rng(0).integers(0, 3, 500_000)
+    last = fg.function(lambda index: fg.zeros(3, int).at[index].set(fg.arange(index.shape[0])))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 4
+    session = onnxruntime.InferenceSession(exported(last.graph(index)).SerializeToString(), options)
+    assert session.run(None, {"index": index})[0].tolist() == [np.flatnonzero(index == k)[-1] for k in range(3)]

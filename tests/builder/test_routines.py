@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from numpy_cases import CALLS, built, evaluated, random_arrays, used_by
 import flowgraph as fg
 
 SIZES = [(4, 3), (3, 3), (2, 5), (7, 2), (1, 1), (1, 4), (0, 3), (3, 0)]
+# Compiling and exporting take longer, so those tests have the calls with ops of their own, and a part of the others.
+_OWN_OPS = r"svd\(|qr\(|slogdet|pinv|imum.accum|logaddexp.accum|searchsorted|convolve|unique\("
+SAMPLE = [each for at, each in enumerate(CALLS) if at % 6 == 0 or re.search(_OWN_OPS, each)]
 
 
 def cases(expression, sizes):
@@ -52,8 +56,7 @@ def test_fixed_sizes(expression):
         assert_gives(run, arrays, wanted)
 
 
-@pytest.mark.parametrize("expression", CALLS)
-@pytest.mark.parametrize("engine", ["python", "native"])
+@pytest.mark.parametrize(("engine", "expression"), [*product(["python"], CALLS), *product(["native"], SAMPLE)])
 def test_open_sizes(expression, engine):
     found = list(cases(expression, SIZES if engine == "python" else [(67, 65), *SIZES[2:4]]))
     b, _, results = built(expression, found[0][0], is_open=True)
@@ -63,10 +66,8 @@ def test_open_sizes(expression, engine):
         assert_gives(lambda arrays: session.run(results, arrays), arrays, wanted)
 
 
-# onnxruntime's ReduceMax passes over NaN, and its Unique cannot sort it.
-@pytest.mark.parametrize(
-    "expression", [each for each in CALLS if not re.search(r"(maximum.reduce|unique\w*)\([Hw]", each)]
-)
+# onnxruntime's ReduceMax passes over NaN.
+@pytest.mark.parametrize("expression", [each for each in SAMPLE if each != "np.maximum.reduce(H)"])
 def test_export(expression):
     found = [case for case in cases(expression, SIZES[:5]) if case[1] is not None]
     if found:
@@ -74,3 +75,22 @@ def test_export(expression):
         run = in_onnxruntime(exported(b.graph, list(tensors), results))
         for arrays, wanted in found:
             assert_gives(run, arrays, wanted)
+
+
+def test_singular_values_of_hard_matrices(engine):
+    rng, svd = np.random.default_rng(0), fg.function(lambda a: np.linalg.svd(a, False), engine=engine)
+    hilbert, graded = 1 / np.add.outer(np.arange(40), np.arange(1, 41)), 10.0 ** -np.arange(0, 200, 10)
+    low_rank = rng.normal(size=(70, 3)) @ rng.normal(size=(3, 80))
+    for a in (
+        hilbert,
+        rng.normal(size=(20, 20)) * graded,
+        low_rank,
+        np.ones((30, 20)),
+        np.eye(6)[::-1],
+        np.zeros((4, 4)),
+    ):
+        (u, s, vh), identity = svd(a), np.eye(min(a.shape))
+        for pair in ((u * s @ vh, a), (s, np.linalg.svdvals(a)), (u.T @ u, identity), (vh @ vh.T, identity)):
+            np.testing.assert_allclose(*pair, 0, 1e-13 * abs(pair[1]).max())
+    with pytest.raises(fg.RunError, match="did not converge"):
+        svd(np.full((2, 2), np.inf))

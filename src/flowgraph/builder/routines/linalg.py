@@ -15,7 +15,6 @@ from flowgraph.builder.routines.tools import Axis, axes_in, floats, one_of, posi
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
-from flowgraph.ops.families.factorizations import singular_triplets
 
 
 class EighResult(NamedTuple):
@@ -123,9 +122,22 @@ def _qr(b: Wiring, x: Lifted, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
+def _thin_svd(b: Wiring, a: Any) -> Any:
+    """Svd for any shape. A wide matrix is transposed, even if that shows only when the graph runs."""
+    *batch, height, width = a.shape
+    if not isinstance(is_wide := height < width, Value):
+        u, s, vh = b.op("flowgraph.Svd", a.mT if is_wide else a)
+        return (vh.mT, s, u.mT) if is_wide else (u, s, vh)
+    long, short = np.maximum(height, width), np.minimum(height, width)
+    u, s, vh = b.op("flowgraph.Svd", np.where(is_wide, a.mT.ravel(), a.ravel()).reshape(*batch, long, short))
+    both = np.concatenate([u, vh.mT], -2)
+    left, right = np.where(is_wide, long, 0), np.where(is_wide, 0, long)
+    return both[..., left : left + height, :], s, both[..., right : right + width, :].mT
+
+
 @routine("linalg.svd")
 def _svd(b: Wiring, x: Lifted, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    u, s, vh = singular_triplets(b, _matrix(b, x))
+    u, s, vh = _thin_svd(b, _matrix(b, x))
     if not compute_uv:
         return s
     return SVDResult(_extended(b, u), s, _extended(b, vh.mT).mT) if full_matrices else SVDResult(u, s, vh)

@@ -162,3 +162,29 @@ def _batch_first(b: Draft, node: Node) -> Any:
     inputs = [x.transpose(1, 0, 2) if x is not None and i in with_batch else x for i, x in enumerate(node.inputs)]
     everything, *states = again(b, node, *inputs, layout=0)
     return [everything.transpose(2, 0, 1, 3), *(state.transpose(1, 0, 2) for state in states)]
+
+
+@rewrites("ScatterND")
+def _scatter_in_turn(b: Draft, node: Node) -> Any:
+    """Its threads race where an index repeats. ScatterElements makes its updates one after the other."""
+    data, indices, updates = node.wired_inputs()
+    *outer, depth = indices.static_shape or (None,)
+    if not isinstance(depth, int) or depth == 0 or all(size == 1 for size in outer):
+        return None
+    head, width = b.shape(data)[:depth], b.vector(1, b.shape(data)[depth:]).prod()
+    rows = b.op("GatherND", b.range(head.prod()).reshape(head), indices).ravel()
+    spread = b.vector(b.size(rows), width)
+    table, places = data.reshape(b.vector(head.prod(), width)), b.op("Expand", rows[:, None], spread)
+    changed = b.op("ScatterElements", table, places, updates.reshape(spread), reduction=node.attributes["reduction"])
+    return changed.reshape(b.shape(data))
+
+
+@rewrites("Unique")
+def _unique_by_ranks(b: Draft, node: Node) -> Any:
+    """It cannot put NaN in order, so each float stands in as its rank."""
+    x = node.input(0)
+    if x.dtype is None or x.dtype.kind != "f":
+        return None
+    ranks = np.searchsorted(np.sort(x, None), x)
+    _, *others = b.apply(node.op, [ranks], node.attributes, max(len(node.outputs), 2))
+    return [x.take(others[0], node.attributes.get("axis")), *others][: len(node.outputs)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.graph import Node, Value
+from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Emitter, TypeRule
 from flowgraph.ir.types import Type
 from flowgraph.ops.families.nn_common import tensor
@@ -67,19 +67,6 @@ def with_settled_signs(u: Any, s: Any, vh: Any, columns: Any) -> tuple[Any, ...]
     return np.where(is_flipped[..., None, :], -u, u), s, np.where(is_flipped[..., None], -vh, vh)
 
 
-def singular_triplets(b: Emitter, a: Any) -> Any:
-    """Svd for any shape. A wide matrix is transposed, even if that shows only when the graph runs."""
-    *batch, height, width = a.shape
-    if not isinstance(is_wide := height < width, Value):
-        u, s, vh = b.op("flowgraph.Svd", a.mT if is_wide else a)
-        return (vh.mT, s, u.mT) if is_wide else (u, s, vh)
-    long, short = np.maximum(height, width), np.minimum(height, width)
-    u, s, vh = b.op("flowgraph.Svd", np.where(is_wide, a.mT.ravel(), a.ravel()).reshape(*batch, long, short))
-    both = np.concatenate([u, vh.mT], -2)
-    left, right = np.where(is_wide, long, 0), np.where(is_wide, 0, long)
-    return both[..., left : left + height, :], s, both[..., right : right + width, :].mT
-
-
 @own_op("PseudoInverse", "a: T, cutoff: T -> inverse: T", _shaped("wh"), T=LAPACK_FLOATS)
 def pseudo_inverse(a: Array, cutoff: Array) -> Array:
     """Moore and Penrose's. Singular values up to `cutoff` times the largest count as 0."""
@@ -90,7 +77,7 @@ def pseudo_inverse(a: Array, cutoff: Array) -> Array:
 def _by_singular_values(b: Emitter, a: Any, cutoff: Any) -> Any:
     if a.ndim is None or a.ndim < 2:
         return None
-    u, s, vh = singular_triplets(b, a)
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
     return vh.mT @ (np.where(s > cutoff[..., None] * s[..., :1], 1 / s, 0)[..., None] * u.mT)
 
 
