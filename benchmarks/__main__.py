@@ -27,12 +27,13 @@ LISTING = "\n\n".join(f"{title}: {', '.join(rows)}" for title, rows in TABLES.it
 @click.option(
     "--threads", type=click.IntRange(1, len(os.sched_getaffinity(0))), default=1, help="Cores for each engine."
 )
-@click.option("--rounds", type=click.IntRange(1), default=7, help="Turns of each engine, after as many to warm up.")
+@click.option("--rounds", type=click.IntRange(1), default=7, help="Turns of each engine.")
 @click.option("--seconds", type=click.FloatRange(0), default=0.2, help="The length of a turn.")
+@click.option("--warm-up", type=click.FloatRange(0), default=5, help="Seconds for which the default engine runs first.")
 @click.option("--clock", type=click.Choice(CLOCKS), default="wall", help="cpu suits one thread on a busy machine.")
-def main(names, threads, rounds, seconds, clock):
+def main(names, threads, rounds, seconds, warm_up, clock):
     harness.confine(threads)
-    method, engines, has_failed = harness.Method(threads, rounds, seconds, CLOCKS[clock]), [], False
+    method, engines, has_failed = harness.Method(threads, rounds, seconds, warm_up, CLOCKS[clock]), [], False
     for title, workloads in TABLES.items():
         results = {}
         for name, workload in workloads.items():

@@ -17,7 +17,7 @@ TIME = r"[\d.]+ [mµn]?s"
 
 
 def test_it_prints_tables_and_names_the_machine():
-    command = [sys.executable, "-m", "benchmarks", "call", "trip", "--rounds", "1", "--seconds", "0"]
+    command = [sys.executable, "-m", "benchmarks", "call", "trip", "--rounds=1", "--seconds=0", "--warm-up=0.1"]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
     assert re.search(r"\| Warm \| flowgraph \| onnxruntime .*\| numpy \| Best peer ÷ flowgraph \|", printed)
     assert re.search(rf"\| call (\| {TIME} ){{3,}}\| [\d.]+ \|", printed)
@@ -36,7 +36,7 @@ def test_a_wrong_result_is_not_timed():
     # Each setup gives a call that returns its number.
     engines = {"flowgraph": partial(partial, max, 2), "numpy": partial(partial, max, 3), "not_installed": None}
     with pytest.raises(harness.Disagreement, match="flowgraph differs from numpy"):
-        harness.measure(harness.Workload(lambda folder: engines, ""), harness.Method(1, 1, 0, time.perf_counter))
+        harness.measure(harness.Workload(lambda folder: engines, ""), harness.Method(1, 1, 0, 0, time.perf_counter))
 
 
 @pytest.mark.parametrize("wrong", [np.float32([1, 2.001]), np.float32([1, np.nan]), np.float32([[1, 2]]), []])

@@ -19,6 +19,8 @@ LIGHT = 12
 _CHAINED = range(4, 7)
 # Up to this stride, loading the elements in between too is as fast as transposing.
 MOST_SKIPPED = 4
+# Each load that is transposed takes its own code.
+_MOST_SQUARES = 8
 
 
 def weight(values: Sequence[Expr], counters: Collection[Expr] = ()) -> int:
@@ -50,12 +52,12 @@ def elementwise(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr
     for row in outer[::-1] if column.high + 1 >= width // 2 else ():
         crossing = [each for each in loads_in(parts[1::2]) if _crosses(each, row, column)]
         if (
-            len(crossing) == 1
+            0 < len(crossing) <= _MOST_SQUARES
             and row.high + 1 >= width // 2
             and all(row not in each.args[0].leaves for each in counters)
         ):
             with builder.over([each for each in outer if each is not row]):
-                return _by_squares(builder, row, column, crossing[0], parts, min(width, builder.target.piece))
+                return _by_squares(builder, row, column, crossing, parts, min(width, builder.target.piece))
     with builder.over(outer):
         for start, length in _stretches(column, parts):
             counter = expr.index(length)
@@ -88,22 +90,22 @@ def _transposed(vectors: Sequence[Expr]) -> list[Expr]:
     return list(vectors)
 
 
-def _by_squares(builder: Builder, row: Expr, column: Expr, load: Expr, parts: Sequence[Expr], size: int) -> None:
-    """Each square of the load is read in its own direction, and turned over in registers."""
-    square = Tensor("square", load.dtype, [size * size])
-    builder.buffers.append(square)
+def _by_squares(
+    builder: Builder, row: Expr, column: Expr, loads: Sequence[Expr], parts: Sequence[Expr], size: int
+) -> None:
+    """Each square of the loads is read in its own direction, and turned over in registers."""
+    squares = {load: Tensor("square", load.dtype, [size * size]) for load in loads}
+    builder.buffers += squares.values()
     for top, rows in builder.blocks(extent_of(row), size):
         for left, columns in builder.blocks(extent_of(column), size):
-            # Past the last column, that one is read again.
-            lines = (substitution({column: left + expr.minimum(at, columns - 1)})(load) for at in range(size))
-            turned = _transposed([lanes_from(top, size, rows).of(row, [each])[0] for each in lines])
-            for at, vector in enumerate(turned):
-                builder.store(square.flat(lanes_from(at * size, size).positions), vector)
+            for load, square in squares.items():
+                # Past the last column, that one is read again.
+                lines = (substitution({column: left + expr.minimum(at, columns - 1)})(load) for at in range(size))
+                turned = _transposed([lanes_from(top, size, rows).of(row, [each])[0] for each in lines])
+                for at, vector in enumerate(turned):
+                    builder.store(square.flat(lanes_from(at * size, size).positions), vector)
             lanes = lanes_from(left, size, columns)
             for line in builder.loop(rows):
-                known = {
-                    load: square.flat(lanes_from(line * size, size).positions),
-                    row: top + line,
-                    column: lanes.positions,
-                }
+                known = {load: each.flat(lanes_from(line * size, size).positions) for load, each in squares.items()}
+                known |= {row: top + line, column: lanes.positions}
                 builder.put(list(map(masking(lanes.mask, vectors_only=True), map(Rewriter(known), parts))))
