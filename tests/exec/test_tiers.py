@@ -1,6 +1,7 @@
 """When code is compiled and for what, and how a run in machine code is stopped and shared."""
 
 import _thread
+import pickle
 import re
 import subprocess
 import sys
@@ -232,3 +233,13 @@ def test_machine_code_takes_no_feed_that_its_declared_type_refuses():
     assert session.run(y, [np.ones(100)]) == 100
     with pytest.raises(fg.FeedError, match="The feed for 'x'"):
         session.run(y, [np.ones(101)])
+
+
+def test_an_unpickled_feed_goes_straight_to_machine_code_and_one_in_another_byte_order_does_not(monkeypatch):
+    b, x = fg.GraphBuilder(), np.float32([1, 2])
+    y = b.placeholder("x", "float32", (2,)) + 1
+    session = fg.Session(b.graph, "native", strict=True)
+    for feed in (x, x.astype(">f4"), x):
+        assert session.run(y, [feed]).tolist() == [2, 3]
+    monkeypatch.setattr("flowgraph.exec.plan.Plan.tokens", None)
+    assert session.run(y, [pickle.loads(pickle.dumps(x))]).tolist() == [2, 3]

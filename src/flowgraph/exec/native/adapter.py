@@ -39,6 +39,8 @@ _FIXED_ARGUMENTS = 5
 _ITS_TYPE, _ITS_DATA, _ITS_RANK, _ITS_SHAPE, _ITS_DTYPE, _ITS_FLAGS = (
     object.__basicsize__ // 8 + n for n in (-1, 0, 1, 2, 5, 6)
 )
+# The word of a dtype that holds its number and its byte order. An unpickled array has a dtype object of its own.
+_ITS_KIND = object.__basicsize__ // 8 + 1
 _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282
 _C_CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
 # A smaller result is copied, and a larger one keeps its block.
@@ -49,7 +51,7 @@ _copies: WeakValueDictionary[Any, Array] = WeakValueDictionary()
 
 
 def canonical(dtype: DType) -> DType:
-    """Equal dtypes may be different objects. The adapter knows only this one."""
+    """Of the objects that equal a dtype, the one that lives for ever."""
     return from_code(code_of(dtype))
 
 
@@ -181,9 +183,8 @@ def _entry() -> str:
     for position in f.loop(plan[_INPUTS]):
         refuse(given(position)[_ITS_TYPE].differs(plan[_ARRAY_TYPE]))
         flags = (given(position) + _ITS_FLAGS).of("i32").load() & _C_CONTIGUOUS_AND_ALIGNED
-        refuse(
-            given(position)[_ITS_DTYPE].differs(plan[position + _PLAN_WORDS]) | flags.differs(_C_CONTIGUOUS_AND_ALIGNED)
-        )
+        own, wanted = (each.pointer("i64") for each in (given(position)[_ITS_DTYPE], plan[position + _PLAN_WORDS]))
+        refuse(own[_ITS_KIND].differs(wanted[_ITS_KIND]) | flags.differs(_C_CONTIGUOUS_AND_ALIGNED))
 
     context, status, answer = _take_context(f, idle), f.variable("i32"), f.variable("ptr")
     context[_PLAN], context[_HOST], context[_STATE] = (
