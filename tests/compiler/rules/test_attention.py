@@ -54,6 +54,29 @@ def test_nan_stays_in_its_row():
     runs_agree("Attention", [q, k, v], is_causal=1)
 
 
+LONG = [(1, 129, 129), (2, 300, 410), (1, 1100, 1030), (2, 1, 200), (1, 0, 5), (1, 200, 0)]
+
+
+@pytest.mark.parametrize("given", ["nothing", "mask", "past", "lengths"])
+def test_long_causal_attention(given):
+    def more(batch, queries, keys):
+        return {
+            "nothing": [],
+            "mask": [normal(batch, 1, queries, max(keys - 3, 1))],
+            "past": [None, *heads(batch, 1, 77)[1:]],
+            "lengths": [None, None, None, np.array([keys // 2, keys + 9][:batch])],
+        }[given]
+
+    runs_agree("Attention", *([*heads(*each), *more(*each)] for each in LONG), is_causal=1)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_hidden_value_that_is_not_finite_spoils_its_column(odd):
+    q, k, v = heads(1, 300, 300)
+    v[0, 1, 299, 3] = odd
+    runs_agree("Attention", [q, k, v], is_causal=1)
+
+
 GROWTH = """
 import re, pathlib, numpy as np, flowgraph as fg
 

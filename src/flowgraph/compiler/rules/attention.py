@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, equal, where
 from flowgraph.compiler.lowering.shapes import check_broadcasts, elementwise, filled, permuted, reshaped, stretched
 from flowgraph.compiler.lowering.trips import repeated, unset, with_part
-from flowgraph.compiler.lowering.writing import check, check_all, check_shape, compute, scalar, size
+from flowgraph.compiler.lowering.writing import check, check_all, check_shape, compute, reduce, scalar, size
 from flowgraph.compiler.rules.casts import FLOAT32, FLOAT64, cast, convert, widened
 from flowgraph.compiler.rules.elementwise import exp, sqrt, tanh
 from flowgraph.compiler.rules.movement import concat
@@ -20,6 +20,9 @@ from flowgraph.compiler.rules.table import rule
 from flowgraph.ir.dtypes import BOOL, INT64, code_of
 from flowgraph.ops.common import choice
 from flowgraph.ops.families.attention import check_update_rule
+
+# A causal attention takes its queries in bands of a multiple of so many. More bands would leave threads too little each.
+_BAND, _MOST_BANDS = 128, 8
 
 
 def _split_heads(x: Tensor, heads: int | None) -> Tensor:
@@ -43,28 +46,36 @@ def _inverse_root(count: Size) -> Expr:
     return scalar(1 / sqrt(expr.wrap(count).astype(FLOAT64)))[()]
 
 
-def _biased(scores: Tensor, mask: Tensor) -> Tensor:
-    """The scores are by batch, group, head in the group, query and key. A mask hides the keys that it is short of."""
-    batch, groups, share, queries, keys = scores.shape
-    mask, whole = reshaped(mask, mask.shape or [1]), [batch, groups * share, queries]
-    check_broadcasts(mask.shape[:-1], whole)
+def _checked_mask(mask: Tensor, rows: Sequence[Size], keys: Size) -> Tensor:
+    mask = reshaped(mask, mask.shape or [1])
+    check_broadcasts(mask.shape[:-1], rows)
     check(expr.wrap(mask.shape[-1]) <= expr.maximum(keys, 1))
+    return mask
+
+
+def _biased(scores: Tensor, mask: Tensor, rows: Sequence[Size], first: Size) -> Tensor:
+    """The scores are by batch, group, head in the group, query from the `first` on, and key.
+
+    A mask hides the keys that it is short of.
+    """
 
     def element(row: Expr, group: Expr, head: Expr, query: Expr, key: Expr) -> Expr:
-        is_given = key < mask.shape[-1]
-        bias = mask.at([*stretched([row, group * share + head, query], mask.shape[:-1], whole), key], is_given)
+        is_given, at = key < mask.shape[-1], [row, group * scores.shape[2] + head, first + query]
+        bias = mask.at([*stretched(at, mask.shape[:-1], rows), key], is_given)
         is_shown, bias = (bias, expr.zero(scores.dtype)) if mask.dtype == BOOL else (is_given, bias)
         return scores[row, group, head, query, key] + where(is_shown, convert(bias, scores.dtype), -math.inf)
 
     return compute(scores.shape, element)
 
 
-def _windowed(scores: Tensor, past: Size, lengths: Tensor | None, limits: dict[str, Any]) -> Tensor:
+def _windowed(scores: Tensor, start: Size, lengths: Tensor | None, limits: dict[str, Any]) -> Tensor:
+    """The first query has the position `start`, counted from its row's length if there are `lengths`."""
+
     def hidden(row: Expr, query: Expr, key: Expr) -> Iterator[Expr]:
-        position = query + past
+        position = query + start
         if lengths is not None:
             length = lengths.flat(*stretched([row], [lengths.size], scores.shape[:1]))
-            position += length - scores.shape[3]
+            position += length
             yield key >= length
         if limits["is_causal"]:
             yield key > position
@@ -73,11 +84,30 @@ def _windowed(scores: Tensor, past: Size, lengths: Tensor | None, limits: dict[s
         if limits["right_window_size"] >= 0:
             yield key - position > limits["right_window_size"]
 
-    if lengths is not None:
-        check_broadcasts([lengths.size], scores.shape[:1])
     return compute(
         scores.shape, lambda *at: where(expr.all_of(~each for each in hidden(at[0], *at[3:])), scores[at], -math.inf)
     )
+
+
+def _in_bands(attend: Callable[[Size, Size, Size], Tensor], y: Tensor, values: Tensor, start: Expr) -> Tensor:
+    """Fills `y` with a causal attention, in bands of queries that each leave out the keys that none of them sees."""
+    (*heads, time, _), length = y.shape, values.shape[2]
+    band = size(expr.maximum((time + _BAND * _MOST_BANDS - 1) // (_BAND * _MOST_BANDS), 1) * _BAND)
+    least = size(expr.clamp(start + band, 0, length))
+
+    def is_odd(n: Expr, g: Expr, i: Expr, j: Expr) -> Expr:
+        return where(equal(values[n, g, least + i, j] * 0, 0), expr.number(0), 1)
+
+    # A weight of 0 does not hide an infinity or a NaN among the values, so then no key may be left out.
+    odd = scalar(reduce("max", [*heads[:2], size(length - least), values.shape[3]], is_odd))
+
+    def step(number: Expr, y: Tensor) -> list[Tensor]:
+        first = size(number * band)
+        count = size(expr.minimum(band, time - first))
+        reach = size(where(odd[()] > 0, length, expr.clamp(start + first + count, 0, length)))
+        return [with_part(y, attend(first, count, reach), lambda *at: [*at[:3], first + at[3], at[4]])]
+
+    return repeated(size((time + band - 1) // band), [y], step)[0]
 
 
 def _softmax_parts(scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -104,31 +134,48 @@ def _attention(
     share, dtype, usual = _group_size(heads, groups), queries.dtype, _inverse_root(depth)
     scale = attributes.get("scale", usual.astype(dtype))
     scaled = compute([batch, groups, share, time, depth], lambda n, g, h, *at: queries[n, g * share + h, *at] * scale)
-    products = compute(
-        [batch, groups, share, time, length],
-        lambda n, g, h, t, key: dot(depth, lambda j: scaled[n, g, h, t, j], lambda j: keys[n, g, key, j]),
-    )
-    capped = elementwise(lambda x: tanh(x / cap) * cap, products) if (cap := attributes["softcap"]) else products
-    masked = capped if mask is None else _biased(capped, mask)
-    masked = _windowed(masked, 0 if past_key is None else past_key.shape[2], lengths, attributes)
+    mask = None if mask is None else _checked_mask(mask, [batch, heads, time], length)
+    start = expr.wrap(0 if past_key is None else past_key.shape[2])
+    if lengths is not None:
+        check_broadcasts([lengths.size], [batch])
+        start -= time
     is_double = attributes.get("softmax_precision") == code_of(FLOAT64)
-    powers, sums = (cast(each, dtype) for each in _softmax_parts(cast(masked, FLOAT64) if is_double else masked))
-    working = FLOAT64 if values.dtype == FLOAT64 else dtype
+    working, stages = FLOAT64 if values.dtype == FLOAT64 else dtype, list[Tensor]()
 
-    def mixed(n: Expr, g: Expr, h: Expr, t: Expr, j: Expr) -> Expr:
-        whole = dot(
-            length, lambda i: powers[n, g, h, t, i].astype(working), lambda i: values[n, g, i, j].astype(working)
+    def attend(first: Size, count: Size, reach: Size) -> Tensor:
+        """For `count` queries, and the keys before `reach`."""
+        products = compute(
+            [batch, groups, share, count, reach],
+            lambda n, g, h, t, key: dot(depth, lambda j: scaled[n, g, h, first + t, j], lambda j: keys[n, g, key, j]),
         )
-        return convert(whole / sums[n, g, h, t, 0].astype(working), q.dtype)
+        capped = elementwise(lambda x: tanh(x / cap) * cap, products) if (cap := attributes["softcap"]) else products
+        masked = capped if mask is None else _biased(capped, mask, [batch, heads, time], first)
+        masked = _windowed(masked, start + first, lengths, attributes)
+        powers, sums = (cast(each, dtype) for each in _softmax_parts(cast(masked, FLOAT64) if is_double else masked))
+        stages.extend([products, capped, masked, elementwise(lambda a, b: a / b, powers, sums)])
 
-    y = compute([batch, groups, share, time, width], mixed)
+        def mixed(n: Expr, g: Expr, h: Expr, t: Expr, j: Expr) -> Expr:
+            whole = dot(
+                reach, lambda i: powers[n, g, h, t, i].astype(working), lambda i: values[n, g, i, j].astype(working)
+            )
+            return convert(whole / sums[n, g, h, t, 0].astype(working), q.dtype)
+
+        return compute([batch, groups, share, count, width], mixed)
+
+    if attributes["is_causal"] and outputs < 4 and expr.wrap(time).high > _BAND:
+        longest = (
+            0 if lengths is None else scalar(reduce("max", [lengths.size], lambda i: lengths.flat(i).astype(INT64)))[()]
+        )
+        latest = start + expr.trusted(expr.clamp(longest, 0, length + time))
+        y = _in_bands(attend, unset(q.dtype, [batch, groups, share, time, width]), values, latest)
+    else:
+        y = attend(0, time, length)
     if q.ndim == 3:
         y = reshaped(permuted(y, [0, 3, 1, 2, 4]), [batch, time, heads * width])
     results = [y if q.ndim == 3 else reshaped(y, [batch, heads, time, width]), *present]
     if outputs < 4:
         return results
-    stages = dict(enumerate([products, capped, masked, elementwise(lambda a, b: a / b, powers, sums)]))
-    shown = choice("qk_matmul_output_mode", attributes["qk_matmul_output_mode"], stages)
+    shown = choice("qk_matmul_output_mode", attributes["qk_matmul_output_mode"], dict(enumerate(stages)))
     return [*results, cast(reshaped(shown, [batch, heads, time, length]), q.dtype)]
 
 
