@@ -14,6 +14,9 @@ from flowgraph.ir.arrays import Array
 
 ALIGNMENT = 64
 
+# A product of so few columns would leave most lanes of a tile idle. If it is so deep, vectors go along its depth.
+MOST_NARROW_COLUMNS, LEAST_NARROW_DEPTH = 4, 64
+
 
 @frozen
 class Target:

@@ -125,3 +125,22 @@ def test_bad_shapes_fail_as_on_the_scheduler(kind, shapes, attributes):
 @pytest.mark.parametrize("array", [np.ones((512, 512), np.float32), np.ones((2, 2), np.int64)])
 def test_large_and_integer_products(array):
     agree(lambda b, x, y: x @ y, array, array)
+
+
+@on_every_target
+@pytest.mark.parametrize("constant", [(), (1,)])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(70, 64, 2), (1, 101, 3), (67, 5000, 4)])
+def test_few_columns(cpu, rows, depth, columns, constant):
+    arrays = [random_array((rows, depth)) / np.float32(depth**0.5), random_array((depth, columns))]
+    assert_matches_kernel("MatMul", arrays, cpu, constant)
+
+
+@on_every_target
+@pytest.mark.parametrize("shape", [(37, 21), (100, 70)])
+def test_several_operands_that_lie_across_the_result(cpu, shape):
+    b, arrays = fg.GraphBuilder(), [random_array(shape), random_array(shape, np.float64), random_array(shape) > 0]
+    x, wide, flags = (b.placeholder(f"x{i}", each.dtype, (None, None)) for i, each in enumerate(arrays))
+    y = b.op("Pad", np.where(flags.T, x.T, wide.T), [0, 3, 0, 2])
+    with target.use(cpu):
+        got = fg.Session(b.graph, "native", strict=True).run(y, list(map(fenced, arrays)))
+    np.testing.assert_array_equal(got, np.pad(np.where(arrays[2], *arrays[:2]).T, [(0, 0), (3, 2)]), strict=True)

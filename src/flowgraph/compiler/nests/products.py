@@ -20,7 +20,7 @@ from flowgraph.compiler.nests.elementwise import LIGHT, elementwise, weight
 from flowgraph.compiler.nests.vectors import Builder, lanes_from
 from flowgraph.compiler.rewriting import Rewriter, masking, outermost_reductions, parts_of, substitution
 from flowgraph.compiler.strides import stride
-from flowgraph.compiler.target import aligned_copies
+from flowgraph.compiler.target import LEAST_NARROW_DEPTH, MOST_NARROW_COLUMNS, aligned_copies
 from flowgraph.ir.arrays import Array
 
 # With fewer rows, copying a panel takes longer than it saves: if it must be gathered, and if it is only spread out.
@@ -50,6 +50,12 @@ class _PanelCopy:
         return view if np.may_share_memory(flat, array) else aligned_copies([view])[0]
 
 
+def _is_narrow(total: Expr, column: Expr) -> bool:
+    term, depth = total.args[0], total.args[-1]
+    is_in_runs = term.op == "mul" and all(each.op == "flat" and stride(each.args[1], depth) == 1 for each in term.args)
+    return is_in_runs and column.high < MOST_NARROW_COLUMNS and depth.high + 1 >= LEAST_NARROW_DEPTH
+
+
 def tiled(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr]) -> bool:
     """Writes the loops of a store, if it is a product that gains from tiles."""
     *others, column = counters
@@ -61,6 +67,8 @@ def tiled(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr]) -> 
     if len(moving) != 1 or any(not each.leaves.isdisjoint(counters) for each in depths):
         return False
     [factor] = moving
+    if _is_narrow(chain[-1], column):
+        return False
     free = [each for each in others if each not in factor.leaves]
     if (
         len(free) > 1

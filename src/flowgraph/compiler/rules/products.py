@@ -5,12 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from flowgraph.compiler.expr import Expr, Size, Tensor, equal, index
+from flowgraph.compiler.expr import Expr, Size, Tensor, equal, index, product, wrap
 from flowgraph.compiler.lowering.shapes import broadcast_shape, check_broadcasts, elementwise, permuted, stretched
 from flowgraph.compiler.lowering.writing import check, compute, reduce
 from flowgraph.compiler.rules.casts import FLOAT64, cast
 from flowgraph.compiler.rules.reductions import PRODUCT_BLOCK, in_blocks
 from flowgraph.compiler.rules.table import rule
+from flowgraph.compiler.rules.windows import rearranged
+from flowgraph.compiler.target import LEAST_NARROW_DEPTH, MOST_NARROW_COLUMNS
 
 Multiply = Callable[[Expr, Expr], Expr]
 
@@ -24,12 +26,21 @@ def dot(
     return in_blocks(length, "dot", lambda k: left(k) * right(k), PRODUCT_BLOCK).astype(dtype)
 
 
+def _is_worth_turning(b: Tensor, rows: Size) -> bool:
+    """Whether a right factor is narrow, and is read often enough to be stored column by column."""
+    if b.ndim != 2 or (b.constant is None and wrap(rows).high < LEAST_NARROW_DEPTH):
+        return False
+    return 1 < wrap(b.shape[1]).high <= MOST_NARROW_COLUMNS and wrap(b.shape[0]).high >= LEAST_NARROW_DEPTH
+
+
 @rule("MatMul")
 def matmul(a: Tensor, b: Tensor, multiply: Multiply = operator.mul) -> Tensor:
     check(a.ndim > 0 and b.ndim > 0)
     depth, others = a.shape[-1], b.shape[max(b.ndim - 2, 0)]
     check(equal(depth, others))
     batch, rows, columns = broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2:-1], b.shape[1:][-1:]
+    if multiply is operator.mul and _is_worth_turning(b, product(a.shape[:-1])):
+        b = _swapped(rearranged(b, [1, 0]))
 
     def element(*at: Expr) -> Expr:
         row, column = at[len(batch) :][: len(rows)], at[len(batch) + len(rows) :]
