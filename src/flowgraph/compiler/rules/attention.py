@@ -21,7 +21,7 @@ from flowgraph.ir.dtypes import BOOL, INT64, code_of
 from flowgraph.ops.common import choice
 from flowgraph.ops.families.attention import check_update_rule
 
-# A causal attention takes its queries in bands of a multiple of so many. More bands would leave threads too little each.
+# A band of causal queries holds a multiple of so many. More bands would leave each thread too little.
 _BAND, _MOST_BANDS = 128, 8
 
 
