@@ -42,7 +42,7 @@ def _activated(gating: Gating, x: Expr) -> Expr:
     )
 
 
-class _Weights(NamedTuple):
+class _GateWeights(NamedTuple):
     """What a cell needs for one direction."""
 
     # By the hidden unit and the gate.
@@ -64,12 +64,12 @@ class _Weights(NamedTuple):
         return compute([batch, count * units], element)
 
 
-def _rnn(weights: _Weights, given: Matrix, hidden: Tensor) -> list[Tensor]:
+def _rnn(weights: _GateWeights, given: Matrix, hidden: Tensor) -> list[Tensor]:
     [f], gates = weights.activations, weights.recur(hidden, 0, 1, given)
     return [compute(hidden.shape, lambda *at: f(gates[at]))]
 
 
-def _gru(weights: _Weights, given: Matrix, hidden: Tensor) -> list[Tensor]:
+def _gru(weights: _GateWeights, given: Matrix, hidden: Tensor) -> list[Tensor]:
     (f, g), units, late_bias = weights.activations, hidden.shape[1], weights.late_bias
     if late_bias is None:
         gates = weights.recur(hidden, 0, 2, given)
@@ -86,7 +86,7 @@ def _gru(weights: _Weights, given: Matrix, hidden: Tensor) -> list[Tensor]:
     return [compute(hidden.shape, lambda *at: (new := g(candidate[at])) + f(gates[at]) * (hidden[at] - new))]
 
 
-def _lstm(weights: _Weights, given: Matrix, hidden: Tensor, cell: Tensor) -> list[Tensor]:
+def _lstm(weights: _GateWeights, given: Matrix, hidden: Tensor, cell: Tensor) -> list[Tensor]:
     (f, g, h), units, gates = weights.activations, hidden.shape[1], weights.recur(hidden, 0, 4, given)
 
     def opened(number: int, state: Tensor, row: Expr, j: Expr) -> Expr:
@@ -174,14 +174,14 @@ class _Layer:
             return filled([self.batch, self.units], expr.zero(self.x.dtype))
         return compute([self.batch, self.units], lambda row, unit: given[*self.laid_out(direction, row), unit])
 
-    def weights(self, direction: int) -> _Weights:
+    def weights(self, direction: int) -> _GateWeights:
         bias, peepholes, late_bias = self.bias, self.peepholes, None
         if self.attributes.get("linear_before_reset"):
 
             def late_bias(gate: Size) -> Expr:
                 return expr.zero(self.x.dtype) if bias is None else bias[direction, self.width + gate]
 
-        return _Weights(
+        return _GateWeights(
             _transposed(self.r, direction),
             late_bias,
             None if peepholes is None else lambda gate: peepholes[direction, gate],
