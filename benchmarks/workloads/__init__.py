@@ -1,10 +1,11 @@
 """All workloads, by table and by name."""
 
-from benchmarks.workloads import loops, networks, overheads, tabular
+from benchmarks.workloads import loops, networks, overheads, tabular, training
 
 TABLES = {
     "loops": loops.LOOPS,
     "gradients": loops.GRADIENTS,
+    "training": training.STEPS,
     "exports": loops.EXPORTS,
     "models": networks.MODELS,
     "families": networks.FAMILIES,
