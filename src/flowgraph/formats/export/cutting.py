@@ -80,9 +80,12 @@ def _thread_variables(program: Program, part: Graph) -> list[Input]:
     changing = sorted(assigned(part.nodes), key=list(initial).index)
     starts = {}
     for name, node in declarations(part.nodes).items():
-        if name not in changing and initial[name] is None:
+        if name in changing:
+            starts[name] = Var(name, node.outputs[0].type)
+        elif (value := initial[name]) is not None:
+            starts[name] = Var.of(value, name)
+        else:
             raise FileError(f"the variable {name!r} has no value. Give it one in a session, and save the session.")
-        starts[name] = Var(name, node.outputs[0].type) if name in changing else Var.of(initial[name], name)
     thread_variables(program, starts, changing)
     return [Input(name, initial[name], is_kept=True, is_allowed=True) for name in changing]
 
