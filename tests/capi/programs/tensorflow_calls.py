@@ -361,6 +361,19 @@ def loops():
     yield model.run(["exit"], {"x": np.int32(0)}), g.run(["loop/exit"], {"loop/x": np.int32(0)})
 
 
+def variables():
+    g = Graph()
+    one, old, new = g.constant("one", [1]), g.add("VariableV2", "old", dtype=INT32, shape=(1,)), "new"
+    g.add("VarHandleOp", new, dtype=INT32, shape=(1,), shared_name=new)
+    yield isinstance(outcome(g.run, [old]), list)
+    yield g.run([g.add("Assign", "init", old, one)], targets=[g.add("AssignVariableOp", "init_new", new, one)])
+    g.add("AssignAddVariableOp", "more", new, g.add("AssignAdd", "up", old, g.add("Placeholder", "x", dtype=INT32)))
+    for _ in range(2):
+        yield g.run(["up"], {"x": np.int32([5])}, targets=["more"])
+    yield g.run([old, g.add("ReadVariableOp", "look", new, dtype=INT32)])
+    yield g.run([g.add("IsVariableInitialized", "is_set", old)], session=g.new_session())
+
+
 def files():
     g = Graph()
     g.add("Placeholder", "contents", dtype=STRING)
@@ -380,6 +393,6 @@ if sys.argv[2:]:
 
 SERIES = (
     inferred_attrs, refused_operations, types_of_lists, feeds, seeded_draws, functions, versions, names_of_imports,
-    mapped_imports, loops, files,
+    mapped_imports, loops, variables, files,
 )  # fmt: skip
 print(json.dumps({part.__name__: outcome(list, part()) for part in SERIES}))

@@ -10,7 +10,7 @@ from flowgraph.ir.op import Op
 from flowgraph.ir.types import UNKNOWN, TensorType, Type
 
 HOW_TO_FREEZE = (
-    "A SavedModel, a checkpoint or a graph with variables must be frozen first, in TensorFlow. For a SavedModel: "
+    "A SavedModel or a checkpoint must be frozen first, in TensorFlow. For a SavedModel: "
     "`from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2 as freeze; "
     'model = tf.saved_model.load(folder); frozen = freeze(model.signatures["serving_default"]); '
     'tf.io.write_graph(frozen.graph, ".", "frozen.pb", as_text=False)`. For a session of TensorFlow 1: '
