@@ -1,4 +1,4 @@
-"""What follows from a loop's counter: indexes that need no check, and elements that the trip before has just written."""
+"""What follows from a loop's counter: indexes that need no check, and elements that the last trip has written."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ def _bounded(variable: Expr, origin: Expr, change: int, tests: list[Expr]) -> Ex
 
 
 def _carry_last_writes(loop: TensorLoop, first: Known, following: Known) -> list[Step]:
-    """Reading back what has just been stored takes longer than the rest of a recurrence such as `a[j + 1] = f(a[j])`."""
+    """Reading back what was just stored takes longer than the rest of a recurrence such as `a[j + 1] = f(a[j])`."""
     before: list[Step] = []
     nests = {each.outputs[0]: each for each in loop.body.steps if isinstance(each, Nest) and len(each.body) == 1}
     own = {*loop.carried, *(each for block in blocks_of(loop) for step in walk(block) for each in outputs_of(step))}

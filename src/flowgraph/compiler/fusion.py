@@ -45,7 +45,7 @@ def fuse(program: TensorProgram) -> None:
     _share_reductions(program.block, {})
     _Inliner(program).run()
     for block in [program.block, *(each for step in walk(program.block) for each in blocks_of(step))]:
-        block.steps = [isinstance(step, Nest) and _rewritten_whole(step) or step for step in block.steps]
+        block.steps = [_rewritten_whole(step) or step for step in block.steps]
     prune(program)
     nests = [step for step in walk(program.block) if isinstance(step, Nest)]
     _regroup(program.block, {each for step in nests for pair in step.sources.items() for each in pair})
@@ -218,9 +218,11 @@ class _Inliner:
         return is_aligned and expr.holds(load.args[0]) and not _reductions(expressions(user))
 
 
-def _rewritten_whole(nest: Nest) -> Compute | None:
+def _rewritten_whole(nest: Step) -> Compute | None:
     """An update of a box that reads its old neighbours cannot be in place, so one pass does for the copy too."""
-    if len(nest.sources) != 1 or len(nest.body) != 1 or not isinstance(store := nest.body[0], Store):
+    if not isinstance(nest, Nest) or len(nest.sources) != 1 or len(nest.body) != 1:
+        return None
+    if not isinstance(store := nest.body[0], Store):
         return None
     [(output, source)], (mask, *position) = nest.sources.items(), store.place.args
     if source not in store.value.leaves or source.shape != output.shape or len(position) != len(store.counters):

@@ -44,13 +44,14 @@ def translate(
     accepts: Callable[[Specialisation, list[Delegation]], None] = lambda *_: None,
     pause: Callable[[], None] = lambda: None,
     keeps_text: bool = False,
+    has_numpy: bool = False,
 ) -> Compilation:
     """`accepts` sees what would be left to the host, and may raise `Declined` before the rest of the work is done.
 
     Without `arguments` to pin, it raises `Unpinned` if the form of the code depends on any.
     """
     with expr.pool(pause):
-        signature, lowered = _lowered(program, signature, arguments)
+        signature, lowered = _lowered(program, signature, arguments, has_numpy)
         form, texts = lowered.program, dict[str, str]()
         accepts(signature, _delegations_in(form))
         stages: list[Callable[[forms.TensorProgram], None]] = [
@@ -71,10 +72,10 @@ def translate(
     )
 
 
-def delegations(program: Program, signature: Specialisation) -> list[Delegation]:
+def delegations(program: Program, signature: Specialisation, has_numpy: bool) -> list[Delegation]:
     """What `translate` would leave to the host, found with a small part of its work."""
     with expr.pool():
-        return _delegations_in(lower(program, signature).program)
+        return _delegations_in(lower(program, signature, has_numpy).program)
 
 
 def _delegations_in(form: forms.TensorProgram) -> list[Delegation]:
@@ -83,11 +84,11 @@ def _delegations_in(form: forms.TensorProgram) -> list[Delegation]:
 
 
 def _lowered(
-    program: Program, signature: Specialisation, arguments: Sequence[Argument] | None
+    program: Program, signature: Specialisation, arguments: Sequence[Argument] | None, has_numpy: bool
 ) -> tuple[Specialisation, Lowered]:
     while True:
         try:
-            return signature, lower(program, signature)
+            return signature, lower(program, signature, has_numpy)
         except Unpinned as wish:
             if arguments is None:
                 raise

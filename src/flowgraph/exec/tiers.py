@@ -50,7 +50,7 @@ class Candidate:
     """The whole program or one loop, and what Python has spent on it."""
 
     def __init__(self, program: Program, kernels: Kernels, tiers: Tiers, is_loop: bool) -> None:
-        self.versions = Versions(program, kernels)
+        self.versions = Versions(program, kernels, not tiers.is_strict)
         self.is_loop, self.is_eager, self.is_strict = is_loop, tiers.is_eager, tiers.is_strict
         self.spent, self.samples = 0.0, 0
         # Python's best time for a run of the program, or for a trip of the loop.

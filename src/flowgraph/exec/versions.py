@@ -31,8 +31,8 @@ class Version(NamedTuple):
 
 
 class Versions:
-    def __init__(self, program: Program, kernels: Kernels) -> None:
-        self.program, self._kernels = program, kernels
+    def __init__(self, program: Program, kernels: Kernels, has_numpy: bool = True) -> None:
+        self.program, self._kernels, self._has_numpy = program, kernels, has_numpy
         self.all: list[Version] = []
         self.latest: Version | None = None
         self.compilations = 0
@@ -69,7 +69,9 @@ class Versions:
         from flowgraph.compiler import pipeline
 
         try:
-            return None if self._declared is None else pipeline.delegations(self.program, self._declared)
+            return (
+                None if self._declared is None else pipeline.delegations(self.program, self._declared, self._has_numpy)
+            )
         except Declined as reason:
             return str(reason)
         except Unpinned:
@@ -86,7 +88,9 @@ class Versions:
             signature = next((each.signature for each in self.all if each.signature.admits(arguments)), first)
         with suppress(Unpinned):
             if signature is not None:
-                return pipeline.translate(self.program, signature, arguments, target.current(), keeps_text=True).stages
+                return pipeline.translate(
+                    self.program, signature, arguments, target.current(), keeps_text=True, has_numpy=self._has_numpy
+                ).stages
         raise Declined("it depends on more than the declared types of the feeds. Pass the feeds")
 
     def compiler(
@@ -132,7 +136,13 @@ class Versions:
 
         try:
             translation = pipeline.translate(
-                self.program, signature, arguments, cpu := target.current(), accepts=judge, pause=pause
+                self.program,
+                signature,
+                arguments,
+                cpu := target.current(),
+                accepts=judge,
+                pause=pause,
+                has_numpy=self._has_numpy,
             )
             return Version(translation.signature, Unit(translation, arguments, self._kernels, cpu))
         except Declined as reason:

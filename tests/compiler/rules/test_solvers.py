@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from native_checks import agree, agree_in_turn
 
+import flowgraph as fg
+
 RANDOM = np.random.default_rng(0)
 # On both sides of a block, and of two.
 SIZES = [3, 1, 32, 33, 100, 0]
@@ -44,3 +46,13 @@ def test_cholesky_reads_only_the_lower_half(dtype="float64"):
     halves = [orthogonal(n, dtype) for n in SIZES]
     runs = [np.where(np.tri(a.shape[-1]), a + a.mT + 3 * np.eye(a.shape[-1], dtype=dtype), np.nan) for a in halves]
     agree_in_turn(lambda b, a: b.op("flowgraph.Cholesky", a), *([a] for a in [*runs, -runs[4]]), tolerance=10)
+
+
+def test_a_large_svd_is_left_to_lapack_unless_the_session_is_strict():
+    b = fg.GraphBuilder()
+    values = np.linalg.svdvals(b.placeholder("x", "float64", [40, 40]))
+    lenient, strict = (fg.Session(b.graph, "native", strict=flag) for flag in (False, True))
+    matrix = np.random.default_rng(0).normal(size=(40, 40))
+    np.testing.assert_allclose(strict.run(values, [matrix]), lenient.run(values, [matrix]))
+    assert "numpy is faster" in lenient.explain(values)
+    assert "numpy" not in strict.explain(values)

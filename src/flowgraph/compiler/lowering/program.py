@@ -41,8 +41,8 @@ class Lowered:
     drawing: list[Node]
 
 
-def lower(program: Program, signature: Specialisation) -> Lowered:
-    token = current.set(writer := StepWriter())
+def lower(program: Program, signature: Specialisation, has_numpy: bool) -> Lowered:
+    token = current.set(writer := StepWriter(has_numpy))
     try:
         lowering = _Lowering(writer, _MOST_VISITS * sum(1 for _ in walk(program.block)))
         pairs = enumerate(zip(program.inputs, signature.parameters))

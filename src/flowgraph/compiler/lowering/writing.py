@@ -47,7 +47,9 @@ class Unreachable(Exception):
 class StepWriter:
     """The block that is being written, and the step that is being lowered."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_numpy: bool = False) -> None:
+        # Whether a step may be left to numpy just because that is faster.
+        self.has_numpy = has_numpy
         self.steps: list[Step] = []
         self.frames: tuple[str, ...] = ()
         self.step: Apply | None = None

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable
 
 from flowgraph.compiler import expr
+from flowgraph.compiler.declining import Declined
 from flowgraph.compiler.expr import Expr, Size, Tensor, apply, equal, minimum, trusted, where
 from flowgraph.compiler.lowering.loops import NestWriter, nest
 from flowgraph.compiler.lowering.shapes import reshaped
-from flowgraph.compiler.lowering.writing import check, check_all, reduce
+from flowgraph.compiler.lowering.writing import check, check_all, current, reduce
 from flowgraph.compiler.rules.casts import FLOAT64
 from flowgraph.compiler.rules.elementwise import sqrt
 from flowgraph.compiler.rules.solvers import Matrix, copy, matrix, shifted, transposed
@@ -17,8 +18,11 @@ from flowgraph.compiler.rules.table import rule
 from flowgraph.ops.families.factorizations import LEAST_SQUARE, MOST_SWEEPS, NOT_FINITE
 
 
-def _sizes(a: Tensor) -> tuple[list[Size], Size, Size]:
+def _sizes(a: Tensor, most: int) -> tuple[list[Size], Size, Size]:
+    """With more than `most` columns, LAPACK's blocked methods win."""
     check(a.ndim >= 2 and expr.wrap(a.shape[-2]) >= a.shape[-1])
+    if current.get().has_numpy and not expr.holds(a.shape[-1] <= most):
+        raise Declined(f"numpy is faster for matrices that may have more than {most} columns")
     return list(a.shape[:-2]), a.shape[-2], a.shape[-1]
 
 
@@ -68,7 +72,7 @@ def _householder(n: NestWriter, height: Size, width: Size, columns: Matrix) -> t
 
 @rule("flowgraph.Qr")
 def _qr(a: Tensor) -> list[Tensor]:
-    batch, height, width = _sizes(a)
+    batch, height, width = _sizes(a, 200)
     with nest() as n:
         results = [n.output(a.dtype, [*batch, rows, width]) for rows in (height, width)]
         columns = matrix(n.output(FLOAT64, [width, height]))
@@ -133,7 +137,7 @@ def _decompose(n: NestWriter, height: Size, width: Size, a: Matrix, u: Matrix, s
 
 @rule("flowgraph.Svd")
 def _svd(a: Tensor) -> list[Tensor]:
-    batch, height, width = _sizes(a)
+    batch, height, width = _sizes(a, 32)
     check_all(a.shape, lambda *at: abs(a[at]) < math.inf, NOT_FINITE)
     with nest() as n:
         u, s, vh = (n.output(a.dtype, [*batch, *sizes]) for sizes in ([height, width], [1, width], [width, width]))

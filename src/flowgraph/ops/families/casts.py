@@ -32,25 +32,13 @@ def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -
         return np.frompyfunc(_spelled, 1, 1)(x, out=np.empty(x.shape, STRING))
     if name_of(dtype) == "float8_e8m0fnu":
         return _power_of_two(x.astype(np.float64), saturate, round_mode).view(dtype)
+    # Integers of less than a byte do not saturate: ONNX's conformance tests want 0 for what is out of their range.
     if x.dtype.kind == "f" and dtype.kind in "iu":
         return _to_integer(x, dtype)
-    if x.dtype.kind == "f" and kind_of(dtype) == "int":
-        # Integers of less than a byte do not saturate: ONNX's conformance tests want 0 for what is out of their range.
-        fits = (x > int(limits(dtype).min) - 1) & (x < int(limits(dtype).max) + 1)
-        return np.where(fits, x, 0).astype(np.int8).astype(dtype)
-    if x.itemsize > 2 and kind_of(dtype) == "float" and dtype not in _NUMPYS_OWN:
-        x = _rounded_to_odd(x)
     if saturate and name_of(dtype).startswith("float8"):
         most = float(limits(dtype).max)
         x = np.clip(x.astype(np.float64), -most, most)
     return x.astype(dtype)
-
-
-def _rounded_to_odd(x: Array) -> Array:
-    """As a float32 whose last bit tells if any were lost, so that a second rounding is as good as a single one."""
-    exact, near = x.astype(np.longdouble if x.dtype.kind in "iu" else x.dtype), x.astype(np.float32)
-    bits = near.view(np.uint32) - (abs(near) > abs(exact))
-    return np.asarray(bits | (near != exact), np.uint32).view(np.float32)
 
 
 def _to_integer(x: Array, dtype: DType) -> Any:
