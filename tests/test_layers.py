@@ -14,6 +14,7 @@ LAYERS = [
     ["exec"],
     ["autodiff", "formats"],
     ["backend", "capi", "programs"],
+    ["standalone"],
     ["cli"],
 ]
 # Each is imported inside the one function that needs it.

@@ -22,14 +22,15 @@ if TYPE_CHECKING:
     from flowgraph.programs.control import cond, fori_loop, scan, while_loop
     from flowgraph.programs.derivatives import grad, jvp, stop_gradient, value_and_grad
     from flowgraph.programs.function import function
+    from flowgraph.standalone import compile
     from flowgraph.viz import to_dot, to_html
 
 __version__ = "0.1.0"
 __all__ = [
     "PENDING", "BuildError", "Error", "Fault", "FeedError", "FileError", "Graph", "GraphBuilder", "GraphError",
     "LimitError", "MapType", "Node", "OptionalType", "RunError", "SequenceType", "Session", "TensorType", "Value",
-    "arange", "asarray", "check", "cond", "eye", "fori_loop", "full", "function", "grad", "jvp", "linspace", "load",
-    "ones", "ops", "save", "scan", "stop_gradient", "to_dot", "to_html", "value_and_grad", "vmap", "while_loop",
+    "arange", "asarray", "check", "compile", "cond", "eye", "fori_loop", "full", "function", "grad", "jvp", "linspace",
+    "load", "ones", "ops", "save", "scan", "stop_gradient", "to_dot", "to_html", "value_and_grad", "vmap", "while_loop",
     "zeros",
 ]  # fmt: skip
 
@@ -41,6 +42,7 @@ _HOMES = {
     "programs.control": ("cond", "fori_loop", "scan", "while_loop"),
     "programs.derivatives": ("grad", "jvp", "stop_gradient", "value_and_grad"),
     "programs.function": ("function",),
+    "standalone": ("compile",),
     "viz": ("to_dot", "to_html"),
 }
 _MODULES = {"array_api": "programs.array_api", "backend": "backend", "random": "programs.random"}

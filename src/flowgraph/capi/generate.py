@@ -22,10 +22,7 @@ def header() -> str:
         f"/* {_CONVENTIONS} */",
         "#ifndef FLOWGRAPH_H\n#define FLOWGRAPH_H\n\n#include <stddef.h>\n#include <stdint.h>\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
-    ]
-    for title, constants in _constants():
-        lines += [f"/* {title} */", "enum {", ",\n".join(f"    {n} = {v}" for n, v in constants.items()), "};\n"]
-    lines += [
+        c_constants(),
         f'/* The name of an input that fg_update_input() wires later. */\n#define FG_PENDING "{table.PENDING}"\n',
         "typedef uint64_t fg_handle;",
         *(f"typedef fg_handle fg_{kind};" for kind in table.PUBLIC_HANDLES),
@@ -35,6 +32,21 @@ def header() -> str:
         *(f"/* {_wrapped(each.doc)} */\n{_c_prototype(each)};\n" for each in _public()),
         "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
     ]
+    return "\n".join(lines)
+
+
+def c_constants() -> str:
+    """The header of each compiled model has them too, and a program may include several headers."""
+    lines = ["#ifndef FG_CONSTANTS\n#define FG_CONSTANTS\n"]
+    for title, constants in _constants():
+        lines += [f"/* {title} */", "enum {", ",\n".join(f"    {n} = {v}" for n, v in constants.items()), "};\n"]
+    return "\n".join([*lines, "#endif\n"])
+
+
+def pascal_constants() -> str:
+    lines = []
+    for title, constants in _constants():
+        lines += [f"  {{ {title} }}", *(f"  {name} = {value};" for name, value in constants.items()), ""]
     return "\n".join(lines)
 
 
@@ -63,10 +75,7 @@ def pascal_unit() -> str:
     lines = [
         f"{{ {_CONVENTIONS} }}",
         "unit flowgraph_api;\n\n{$mode objfpc}{$packrecords c}\n\ninterface\n\nconst",
-    ]
-    for title, constants in _constants():
-        lines += [f"  {{ {title} }}", *(f"  {name} = {value};" for name, value in constants.items()), ""]
-    lines += [
+        pascal_constants(),
         f"  FG_PENDING = '{table.PENDING}';\n\ntype\n  fg_handle = UInt64;",
         *(f"  fg_{kind} = fg_handle;" for kind in table.PUBLIC_HANDLES),
         "  Pfg_value = ^fg_value;\n\n  fg_run_options = record",

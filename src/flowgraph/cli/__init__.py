@@ -21,6 +21,7 @@ _COMMANDS = {
     "source": "flowgraph.cli.source",
     "trace": "flowgraph.cli.trace",
     "convert": "flowgraph.cli.convert",
+    "compile": "flowgraph.cli.compile",
     "config": "flowgraph.capi.config",
 }
 _INTERRUPTED = 130

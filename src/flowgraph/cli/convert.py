@@ -22,14 +22,8 @@ from flowgraph.cli.verify import Verifier
 @options.model
 @click.argument("target", type=options.PATH)
 @options.feeds
-@click.option(
-    "--input", "inputs", multiple=True, metavar="NAME",
-    help="A tensor to make an input, cutting off what computes it. Repeat it for each input.",
-)  # fmt: skip
-@click.option(
-    "--output", "outputs", multiple=True, metavar="NAME",
-    help="A tensor to make an output, in place of the model's outputs. Repeat it for several.",
-)  # fmt: skip
+@options.inputs
+@options.outputs
 @click.option(
     "--set", "settings", multiple=True, metavar="NAME=VALUE",
     help="Fix an input to a value, and remove the branches that are then never taken.",

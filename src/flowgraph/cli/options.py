@@ -18,6 +18,14 @@ fetch = click.option(
     "-f", "--fetch", "fetches", multiple=True, metavar="NAME",
     help="A tensor to compute, in place of the model's outputs. Repeat it for several.",
 )  # fmt: skip
+inputs = click.option(
+    "--input", "inputs", multiple=True, metavar="NAME",
+    help="A tensor to make an input, cutting off what computes it. Repeat it for each input.",
+)  # fmt: skip
+outputs = click.option(
+    "--output", "outputs", multiple=True, metavar="NAME",
+    help="A tensor to make an output, in place of the model's outputs. Repeat it for several.",
+)  # fmt: skip
 folder = click.option(
     "--folder", type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Let the model read and write files within this folder. Otherwise it may touch none.",

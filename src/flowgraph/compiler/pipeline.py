@@ -16,7 +16,7 @@ from flowgraph.compiler.nests import schedule
 from flowgraph.compiler.printer import show
 from flowgraph.compiler.sites import Crossing, Delegation
 from flowgraph.compiler.specialisation import Argument, Specialisation
-from flowgraph.compiler.target import Target
+from flowgraph.compiler.target import Target, translating_for
 from flowgraph.compiler.tidying import hoist, prune
 from flowgraph.compiler.verifier import verify
 from flowgraph.control.structured import Program
@@ -50,7 +50,7 @@ def translate(
 
     Without `arguments` to pin, it raises `Unpinned` if the form of the code depends on any.
     """
-    with expr.pool(pause):
+    with expr.pool(pause), translating_for(target):
         signature, lowered = _lowered(program, signature, arguments, has_numpy)
         form, texts = lowered.program, dict[str, str]()
         accepts(signature, _delegations_in(form))

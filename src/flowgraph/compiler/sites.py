@@ -89,6 +89,7 @@ class Stray:
     """A token is dead or doubled, and only the scheduler can tell why."""
 
     frames: tuple[str, ...]
+    node: Node
 
 
 @frozen(eq=False)

@@ -20,9 +20,10 @@ MOST_PINNED_ELEMENTS = 16
 
 
 class Open(NamedTuple):
-    """A size that may be any, as long as all with its label are equal. In a plain tensor it is not 0."""
+    """A size that may be any, as long as all with its label are equal. In a plain tensor it is `least` or more."""
 
     label: int
+    least: int = 1
 
 
 class Argument(NamedTuple):
@@ -51,6 +52,8 @@ class Expectation:
 @frozen
 class Specialisation:
     parameters: tuple[Expectation, ...]
+    # Whether the code must do without pinning, since no feeds will be at hand.
+    is_final: bool = False
 
     @staticmethod
     def first(arguments: Sequence[Argument], declared: Sequence[Type]) -> Specialisation:

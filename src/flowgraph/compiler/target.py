@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, cached_property
 
 import numpy as np
@@ -54,6 +55,7 @@ class Target:
 
 
 _chosen: list[Target] = []
+_translating: ContextVar[Target | None] = ContextVar("target", default=None)
 
 
 @cache
@@ -64,7 +66,17 @@ def host() -> Target:
 
 
 def current() -> Target:
-    return _chosen[-1] if _chosen else host()
+    return _translating.get() or (_chosen[-1] if _chosen else host())
+
+
+@contextmanager
+def translating_for(target: Target) -> Iterator[None]:
+    """Tells the rules of one compilation what it is for. Other threads are not affected."""
+    token = _translating.set(target)
+    try:
+        yield
+    finally:
+        _translating.reset(token)
 
 
 @contextmanager

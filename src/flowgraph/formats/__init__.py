@@ -35,7 +35,7 @@ _BEGINNINGS = [
 
 def load(path: StrPath) -> Graph:
     """Reads a `.flow`, `.onnx`, `.pb` or `.pbtxt` file."""
-    with _naming("load", path) as file:
+    with naming("load", path) as file:
         suffix = _checked_suffix(file)
         if suffix == ".flow":
             from flowgraph.formats.flow import read_flow
@@ -58,7 +58,7 @@ def save(graph: Graph | Session, path: StrPath, inputs: Names = None, outputs: N
     `inputs` and `outputs` are declared in the file, under the names given. The `options` are for `.onnx`: `opset`,
     `fixed` and `progress`. If saving fails, a file that was there stays as it was.
     """
-    with _naming("save", path) as file:
+    with naming("save", path) as file:
         if not isinstance(graph, Graph | Session):
             raise FileError(f"{graph!r:.60} is not a graph. Pass `builder.graph` or the result of `load`.")
         inputs, outputs = ([each] if isinstance(each, str | Value | Node) else each for each in (inputs, outputs))
@@ -93,7 +93,7 @@ def _as_it_is_now(session: Session, inputs: Names, outputs: Names) -> tuple[Grap
 
 
 @contextmanager
-def _naming(action: str, path: StrPath) -> Iterator[Path]:
+def naming(action: str, path: StrPath) -> Iterator[Path]:
     """Puts the file's name into every error."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise FileError(f"Cannot {action} {path!r:.60}: it is not a path. Give the name of a file.")

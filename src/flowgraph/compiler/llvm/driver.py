@@ -47,13 +47,18 @@ _LONG_RUN = 10_000
 
 
 class Module(NamedTuple):
-    text: str
+    # The text of each function, by its symbol.
+    definitions: dict[str, str]
     constants: list[Array]
     sites: list[Site]
     results: int
     # The room that `run` needs to describe them.
     result_words: int
     is_long: bool
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.definitions.values())
 
 
 def write_module(program: TensorProgram, target: Target) -> Module:
@@ -69,9 +74,9 @@ def write_module(program: TensorProgram, target: Target) -> Module:
     )
     if is_glue or len(f.lines) > _MOST_OPTIMISED_LINES:
         f.attributes = "noinline optnone"
-    text = "\n".join(f.finish(f.number(runtime.DONE, "i32"), is_public=True)[1].values())
+    texts = f.finish(f.number(runtime.DONE, "i32"), is_public=True)[1]
     is_long = driver.has_spent or driver.cost > _LONG_RUN
-    return Module(text, list(storage.constants.values()), storage.sites, len(program.block.results), words, is_long)
+    return Module(texts, list(storage.constants.values()), storage.sites, len(program.block.results), words, is_long)
 
 
 class _Driver:

@@ -1,4 +1,4 @@
-"""Turns LLVM text into machine code in this process."""
+"""Turns LLVM text into machine code."""
 
 from __future__ import annotations
 
@@ -17,7 +17,13 @@ _PASSES = ("always_inliner", "sroa", "simplify_cfg", "instruction_combine", "loo
 _OPTIMISATION = 2
 
 
-def _machine(target: Target) -> binding.TargetMachine:
+def _machine(target: Target, triple: str | None = None) -> binding.TargetMachine:
+    if triple is not None:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+        return binding.Target.from_triple(triple).create_target_machine(
+            cpu=target.cpu, features=target.features, opt=_OPTIMISATION, reloc="pic", codemodel="small"
+        )
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
@@ -25,10 +31,11 @@ def _machine(target: Target) -> binding.TargetMachine:
     )
 
 
-def object_code(text: str, target: Target) -> bytes:
+def object_code(text: str, target: Target, triple: str | None = None) -> bytes:
+    """For this process or, given a triple, for the linker of that system."""
     # A context of its own takes the module's constants and types with it.
     with (
-        _machine(target) as machine,
+        _machine(target, triple) as machine,
         binding.create_context() as context,
         binding.parse_assembly(text, context) as module,
     ):

@@ -143,5 +143,5 @@ def end_run(f: Routine, context: Pointer, has_failed: Register) -> None:
             context[power + _FREE] = 0
 
 
-def definitions(target: Target) -> dict[str, str]:
-    return _allocate(sys.platform == "linux") | _release() | _reallocate() | team.definitions(target.has("sse2"))
+def definitions(target: Target, is_linux: bool = sys.platform == "linux") -> dict[str, str]:
+    return _allocate(is_linux) | _release() | _reallocate() | team.definitions(target.has("sse2"))

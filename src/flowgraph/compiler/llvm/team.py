@@ -33,11 +33,11 @@ def _team(f: Routine) -> Pointer:
     return Pointer(f, "i64", f"@{SYMBOL}")
 
 
-def _read(place: Pointer) -> Register:
+def read(place: Pointer) -> Register:
     return place.function.assign("i64", 1, f"load atomic i64, ptr {place.text} seq_cst, align 8")
 
 
-def _change(operation: str, place: Pointer, value: Index) -> Register:
+def change(operation: str, place: Pointer, value: Index) -> Register:
     """Gives the old value."""
     f = place.function
     return f.assign("i64", 1, f"atomicrmw {operation} ptr {place.text}, {f.alike(value)[0]} seq_cst, align 8")
@@ -54,7 +54,7 @@ def _relax(f: Routine, is_x86: bool) -> None:
         f.call("llvm.x86.sse2.pause", "void")
 
 
-def _nanoseconds(f: Routine) -> Register:
+def nanoseconds(f: Routine) -> Register:
     f.call("timespec_get", "i32", now := f.stack("i64", 2), f.number(1, "i32"))
     return now[0] * 10**9 + (now + 1).of("i32").load().convert("zext", "i64")
 
@@ -69,15 +69,15 @@ def _work() -> tuple[str, Mapping[str, str]]:
     team, worker, ticket = _team(f), f.parameter("i64"), f.variable("i64")
 
     def is_any_left() -> Register:
-        ticket.set(_read(team + _TICKET))
+        ticket.set(read(team + _TICKET))
         first, end = _ends(ticket.get())
-        return (first < end) & (worker < _read(team + _THREADS))
+        return (first < end) & (worker < read(team + _THREADS))
 
     for _ in f.repeat(is_any_left):
         (first, end), is_helper = _ends(old := ticket.get()), worker > 0
         with f.when(_replaces(team + _TICKET, old, is_helper.where(old - 1, old + (1 << _PART_BITS)))):
             f.call(team[_FUNCTION], "void", team[_ARGUMENTS], is_helper.where(end - 1, first), team[_PARTS], worker)
-            _change("add", team + _DONE, 1)
+            change("add", team + _DONE, 1)
     return f.finish(ticket.get())
 
 
@@ -88,16 +88,16 @@ def _helper(is_x86: bool) -> tuple[str, Mapping[str, str]]:
         job = f.call(f.use(_work()), "i64", number) >> 2 * _PART_BITS
 
         def is_idle(job: Register = job) -> Register:
-            return (_read(team + _TICKET) >> 2 * _PART_BITS).equals(job)
+            return (read(team + _TICKET) >> 2 * _PART_BITS).equals(job)
 
         # One that the last job had no use for sleeps at once.
-        looks.set((number < _read(team + _THREADS)).where(_LOOKS, 0))
+        looks.set((number < read(team + _THREADS)).where(_LOOKS, 0))
         for _ in f.repeat(lambda: is_idle() & (looks.get() > 0)):
             looks.set(looks.get() - 1)
             _relax(f, is_x86)
         with f.when(is_idle()):
             f.call("pthread_mutex_lock", "i32", team + _MUTEX)
-            _change("add", team + _SLEEPERS, 1)
+            change("add", team + _SLEEPERS, 1)
             with f.when(is_idle()):
                 f.call("pthread_cond_wait", "i32", team + _CONDITION, team + _MUTEX)
             f.call("pthread_mutex_unlock", "i32", team + _MUTEX)
@@ -124,35 +124,35 @@ def definitions(is_x86: bool) -> dict[str, str]:
     team, threads, function = _team(f), f.parameter("i64"), f.parameter("ptr")
     arguments, cost = f.parameter("ptr"), f.parameter("i64")
     threads = threads.intrinsic("umin", cost // SMALLEST_PART)
-    with f.when(threads > 1), f.when(_read(team + _REST) > 0):
-        _change("sub", team + _REST, cost)
+    with f.when(threads > 1), f.when(read(team + _REST) > 0):
+        change("sub", team + _REST, cost)
         f.call(function, "void", arguments, 0, 1, 0)
         f.leave()
     with f.when(threads > 1), f.when(_replaces(team + _BUSY, f.number(0), f.number(1))):
         _hire(f, team, threads - 1, is_x86)
-        start = _nanoseconds(f)
+        start = nanoseconds(f)
         # Small jobs get a part for each thread, so that each finds its operands in its own cache again.
         parts = threads * (cost // (threads * 16 * SMALLEST_PART)).at_least(1).at_most(_MOST_PARTS_EACH)
         team[_FUNCTION], team[_ARGUMENTS], team[_PARTS], team[_DONE] = function, arguments, parts, 0
-        _change("xchg", team + _THREADS, threads)
-        _change("xchg", team + _TICKET, ((_read(team + _TICKET) >> 2 * _PART_BITS) + 1 << 2 * _PART_BITS) | parts)
-        with f.when(_read(team + _SLEEPERS) > 0):
+        change("xchg", team + _THREADS, threads)
+        change("xchg", team + _TICKET, ((read(team + _TICKET) >> 2 * _PART_BITS) + 1 << 2 * _PART_BITS) | parts)
+        with f.when(read(team + _SLEEPERS) > 0):
             f.call("pthread_mutex_lock", "i32", team + _MUTEX)
-            _change("xchg", team + _SLEEPERS, 0)
+            change("xchg", team + _SLEEPERS, 0)
             f.call("pthread_cond_broadcast", "i32", team + _CONDITION)
             f.call("pthread_mutex_unlock", "i32", team + _MUTEX)
         own_parts = _ends(f.call(f.use(_work()), "i64", 0))[0]
-        looks, ready = f.variable("i64"), _nanoseconds(f)
+        looks, ready = f.variable("i64"), nanoseconds(f)
         looks.set(f.number(0))
-        for _ in f.repeat(lambda: _read(team + _DONE) < parts):
+        for _ in f.repeat(lambda: read(team + _DONE) < parts):
             looks.set(looks.get() + 1)
             _relax(f, is_x86)
             # The helper that has the last part may be waiting for this very core.
             with f.rarely(looks.get() > _LOOKS):
                 f.call("sched_yield", "i32")
-        with f.rarely(((end := _nanoseconds(f)) - ready > ready - start + _LATE) | own_parts.equals(0)):
-            _change("xchg", team + _REST, (end - start).at_most(10**7) * _REST_FOR_A_NANOSECOND)
-        _change("xchg", team + _BUSY, 0)
+        with f.rarely(((end := nanoseconds(f)) - ready > ready - start + _LATE) | own_parts.equals(0)):
+            change("xchg", team + _REST, (end - start).at_most(10**7) * _REST_FOR_A_NANOSECOND)
+        change("xchg", team + _BUSY, 0)
         f.leave()
     f.call(function, "void", arguments, 0, 1, 0)
     return f.finish(is_public=True)[1]

@@ -45,8 +45,8 @@ def lower(program: Program, signature: Specialisation, has_numpy: bool) -> Lower
     token = current.set(writer := StepWriter(has_numpy))
     try:
         lowering = _Lowering(writer, _MOST_VISITS * sum(1 for _ in walk(program.block)))
-        pairs = enumerate(zip(program.inputs, signature.parameters))
-        inputs = [tensor for position, (var, each) in pairs for tensor in lowering.add_input(position, var, each)]
+        pairs, may_pin = enumerate(zip(program.inputs, signature.parameters)), not signature.is_final
+        inputs = [tensor for at, (var, each) in pairs for tensor in lowering.add_input(at, var, each, may_pin)]
         stateful = _stateful(program.block.steps)
         drawing = list({node.name: node for node in stateful if is_random(node)}.values())
         draws = {node.name: Tensor(node.name, np.dtype(np.uint64), [WORDS]) for node in drawing}
@@ -80,14 +80,14 @@ class _Lowering:
         # The branches whose results differ in rank, and how many of them have taken in the present step.
         self.uneven, self.forks = set[Branch](), 0
 
-    def add_input(self, position: int, var: Var, parameter: Expectation) -> list[Tensor]:
+    def add_input(self, position: int, var: Var, parameter: Expectation, may_pin: bool) -> list[Tensor]:
         def size_of(axis: int, size: int | Open) -> Size:
             if isinstance(size, int):
                 return size
             if size not in self.symbols:
                 symbol = self.symbols[size] = Tensor("size", INT64, (), is_size=True)
                 if isinstance(crossing, Dense):
-                    symbol.feeds, symbol.least = frozenset({(position, axis)}), 1
+                    symbol.feeds, symbol.least = frozenset({(position, axis)}) if may_pin else None, size.least
             return self.symbols[size][()]
 
         crossing = parameter.crossing
@@ -98,7 +98,7 @@ class _Lowering:
             if parameter.pinned is not None:
                 tensor.constant, tensor.feeds = parameter.pinned_array(), frozenset()
             elif all(isinstance(size, int) for size in tensor.shape) and holds(tensor.size <= MOST_PINNED_ELEMENTS):
-                tensor.feeds = frozenset({(position, None)})
+                tensor.feeds = frozenset({(position, None)}) if may_pin else None
             return [tensor]
         if isinstance(crossing, ListParts):
             dtypes = (INT64, crossing.dtype, INT64)
@@ -161,7 +161,7 @@ class _Lowering:
         elif isinstance(step, Loop):
             self.values.update(zip(step.outputs, self.loop(step)))
         elif not holds(test := self.test(step.test)):
-            self.writer.steps.append(forms.Check(test, Stray(self.writer.frames)))
+            self.writer.steps.append(forms.Check(test, Stray(self.writer.frames, step.node)))
 
     def state_names(self, *steps: Step) -> list[str]:
         """Of the state that some steps may change. Which stack a step takes shows only when it is lowered."""
