@@ -1,6 +1,8 @@
 { A hand-wired loop that counts up until its value is over 10.
 
-  fpc $(flowgraph config --fpc) loop.pas && ./loop }
+  fpc $(flowgraph config --fpc) loop.pas && ./loop
+
+  Given a name such as libcounter.so, it also compiles the loop into a library that needs no Python. }
 program loop;
 
 {$mode objfpc}{$H+}
@@ -35,5 +37,11 @@ begin
   for Start in Starts do
     WriteLn(Start, ' -> ', Session.Run(['input'], [Int32Value(Start)], 'exit').AsInt32);
   Session.Free;
+
+  if ParamCount > 0 then
+  begin
+    Graph.SetOutputs(['exit']);
+    Graph.Compile(ParamStr(1));
+  end;
   Graph.Free;
 end.

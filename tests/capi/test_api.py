@@ -17,6 +17,19 @@ def test_pascal_loop(hosts):
     assert hosts.run(hosts.pascal("examples/pascal/loop.pas")) == LOOP
 
 
+def test_pascal_compiles_the_loop_that_it_has_built(hosts, tmp_path):
+    assert hosts.run(hosts.pascal("examples/pascal/loop.pas"), tmp_path / "libcounter.so") == LOOP
+    (tmp_path / "shipped.pas").write_text("""
+        uses counter;
+        var Start: Int32 = 0; X, Y: fg_array;
+        begin
+          X.dtype := FG_INT32; X.data := @Start;
+          Write(counter_run(counter_new, @X, @Y), ' ', PInt32(Y.data)^);
+        end.""")
+    hosts.build("fpc", tmp_path / "shipped.pas")
+    assert hosts.run(tmp_path / "shipped", LD_LIBRARY_PATH=tmp_path) == "0 11"
+
+
 def test_catboost_example_agrees_with_onnxruntime(hosts):
     rows = np.array([[1, 0.5], [-1, -0.25]], np.float32)
     labels, odds = onnxruntime.InferenceSession(hosts.root / MODEL).run(None, {"features": rows})

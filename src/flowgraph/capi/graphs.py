@@ -85,6 +85,10 @@ def graph_save(shared: SharedGraph, path: str) -> None:
         flowgraph.save(shared.graph, path)
 
 
+def graph_compile(shared: SharedGraph, path: str, target: str | None, cpu: str | None) -> None:
+    flowgraph.compile(shared.graph, path, target=target or None, cpu=cpu or None)
+
+
 def graph_check(shared: SharedGraph) -> None:
     with shared.lock:
         if faults := check(shared.graph):

@@ -122,6 +122,11 @@ PUBLIC = {
         Function("graph_new", "-> graph: graph", "An empty graph."),
         Function("graph_load", "path: text -> graph: graph", "Reads a .flow, .onnx, .pb or .pbtxt file."),
         Function("graph_save", "graph: graph, path: text", "Writes a .flow or .onnx file."),
+        Function(
+            "graph_compile", "graph: graph, path: text, target: text?, cpu: text?",
+            "Writes a library that needs no Python, such as libNAME.so, with NAME.h and NAME.pas beside it. `target` "
+            "and `cpu` are as for `flowgraph compile`, and may be NULL.",
+        ),
         Function("graph_check", "graph: graph", "Fails if the graph is miswired. The message lists the faults."),
         Function("graph_to_dot", "graph: graph -> dot: value", "Graphviz source, as a string for fg_string_read."),
         Function("graph_input_count", "graph: graph -> count: int64", "The number of inputs."),

@@ -22,7 +22,7 @@ from flowgraph.ops.draws import WORDS
 from flowgraph.standalone import messages, system
 from flowgraph.standalone.data import DataBlock
 from flowgraph.standalone.platforms import Platform
-from flowgraph.standalone.ports import Port
+from flowgraph.standalone.ports import ArrayPort
 from flowgraph.standalone.translation import Translated
 
 _SITES, _STATUS, _SUITS_CPU, _CANCELLED, _TIMEOUT, _DEADLINE, _RUNS, _BANK, _BANK_BYTES, _SPARE, _SPARE_BYTES, _TEXT = (
@@ -62,7 +62,7 @@ def _internal(definition: str) -> str:
     return re.sub(r"\A(define|@\S+ =) (?!internal|private)", r"\1 internal ", definition)
 
 
-def _code_of(port: Port) -> int:
+def _code_of(port: ArrayPort) -> int:
     return DTYPES[name_of(port.tensor.dtype)]
 
 
@@ -191,7 +191,7 @@ class _Entries:
             team.change("xchg", session + _CANCELLED, 0)
         return is_set
 
-    def listing(self, side: str, ports: Sequence[Port]) -> Iterator[Finished]:
+    def listing(self, side: str, ports: Sequence[ArrayPort]) -> Iterator[Finished]:
         f = Routine(f"{self.name}_{side}_count", self.attributes)
         yield f.finish(f.number(len(ports), "i32"), is_public=True)
         f, data = Routine(f"{self.name}_{side}", self.attributes), self.data

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from flowgraph.capi.generate import c_constants, pascal_constants
-from flowgraph.standalone.ports import Port
+from flowgraph.standalone.ports import ArrayPort
 from flowgraph.standalone.translation import Translated
 
 
@@ -150,7 +150,7 @@ def _wrapped(doc: str) -> str:
 
 
 def _summary(model: Translated) -> str:
-    def listed(side: str, ports: Sequence[Port]) -> list[str]:
+    def listed(side: str, ports: Sequence[ArrayPort]) -> list[str]:
         return [f"   {side} {at}: {_c_string(x.name)}, {_escaped(str(x.type))}" for at, x in enumerate(ports)]
 
     ports = [*listed("Input", model.inputs), *listed("Output", model.outputs)]

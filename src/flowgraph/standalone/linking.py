@@ -30,7 +30,8 @@ def link(code: bytearray, path: Path, name: str, platform: Platform) -> list[Pat
     elif path.suffix == ".so":
         # `nodelete` keeps the code of the helper threads mapped after `dlclose`.
         options = "-shared", "-s", "-rtlib=none", f"-Wl,-soname,{path.name}", "-Wl,-z,nodelete", "-Wl,-z,defs"
-        zig("cc", "-target", f"{platform.triple}.{_GLIBC}", *options, source.name, "-o", path.name, "-lm", "-lpthread")
+        triple = f"{platform.architecture}-linux-gnu.{_GLIBC}"
+        zig("cc", "-target", triple, *options, source.name, "-o", path.name, "-lm", "-lpthread")
     elif path.suffix == ".dll":
         for dll, symbols in system.WINDOWS_IMPORTS.items():
             path.with_name(f"{dll}.def").write_text("\n".join([f"LIBRARY {dll}", "EXPORTS", *symbols]))

@@ -19,14 +19,13 @@ _CPUS = {
 }
 # The triple that LLVM gets, and the kinds of file that can be made.
 _SYSTEMS = {
-    ("x86_64", "linux"): ("x86_64-linux-gnu", (".so", ".a", ".o")),
-    ("aarch64", "linux"): ("aarch64-linux-gnu", (".so", ".a", ".o")),
-    ("x86_64", "windows"): ("x86_64-windows-gnu", (".dll", ".a", ".o")),
+    ("x86_64", "linux"): ("x86_64-unknown-linux-gnu", (".so", ".a", ".o")),
+    ("aarch64", "linux"): ("aarch64-unknown-linux-gnu", (".so", ".a", ".o")),
+    ("x86_64", "windows"): ("x86_64-pc-windows-gnu", (".dll", ".a", ".o")),
     ("aarch64", "macos"): ("arm64-apple-macos11", (".a", ".o")),
 }
 _SYNONYMS = {"amd64": "x86_64", "arm64": "aarch64", "darwin": "macos", "macosx": "macos", "mingw": "windows"}
 _FILLERS = {"unknown", "pc", "apple", "w", "gnu", "msvc"}
-TRIPLES = [triple for triple, _ in _SYSTEMS.values()]
 
 
 class Platform(NamedTuple):
@@ -45,7 +44,7 @@ def choose(suffix: str, triple: str | None, cpu: str | None) -> Platform:
     own = binding.get_process_triple()
     triple = triple or ("x86_64-windows" if suffix == ".dll" else own)
     if (key := _parts(triple)) not in _SYSTEMS:
-        raise Error(f"there is no target {triple!r}. Choose one of {', '.join(TRIPLES)}.")
+        raise Error(f"there is no target {triple!r}. Choose one of {', '.join(map('-'.join, _SYSTEMS))}.")
     (architecture, system), (triple, suffixes) = key, _SYSTEMS[key]
     if suffix not in suffixes:
         raise Error(f"for {triple}, the name must end in one of {', '.join(suffixes)}, which chooses the kind of file.")

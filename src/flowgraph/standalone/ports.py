@@ -21,7 +21,7 @@ from flowgraph.ops.primitives import PLACEHOLDER_OP
 _CLASSIFIERS = ("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier")
 
 
-class Port(NamedTuple):
+class ArrayPort(NamedTuple):
     name: str
     type: Type
     # A classifier's classes, which the columns of its scores stand for, as do the numbers that replace its strings.
@@ -46,8 +46,8 @@ class Port(NamedTuple):
 
 class Interface(NamedTuple):
     plan: Plan
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[ArrayPort]
+    outputs: list[ArrayPort]
     # Those of the random nodes in the whole graph, so that a library draws as a session does.
     ranks: Mapping[str, int]
 
@@ -78,7 +78,7 @@ def interface_of(
     return Interface(
         Plan([*part.fetches, *(part.graph.by_name[each.name] for each in effects)], part.feeds, "python"),
         [_input(value, copy, narrowed.get(value)) for value, copy in zip(feeds, part.feeds)],
-        [Port(value.name, copy.type, own) for value, copy, own in zip(fetches, part.fetches, labels)],
+        [ArrayPort(value.name, copy.type, own) for value, copy, own in zip(fetches, part.fetches, labels)],
         ranks,
     )
 
@@ -94,8 +94,8 @@ def _usual_inputs(graph: Graph, targets: Sequence[Value | Node]) -> list[Value]:
     return list(dict.fromkeys([*declared, *(node.outputs[0] for node in needed if "default" not in node.attributes)]))
 
 
-def _input(value: Value, copy: Value, shape: Sequence[int | None] | None) -> Port:
-    port = Port(value.name, _input_type(value, shape))
+def _input(value: Value, copy: Value, shape: Sequence[int | None] | None) -> ArrayPort:
+    port = ArrayPort(value.name, _input_type(value, shape))
     if shape is not None or value.static_shape is not None:
         return port
     readers = ", ".join(str(node) for node, _ in list(copy.uses)[:3]) or "nothing"

@@ -16,14 +16,14 @@ from flowgraph.ir.errors import Error
 from flowgraph.ir.types import UNKNOWN, Dimension, TensorType, Type
 from flowgraph.ops.draws import Draws, next_draw
 from flowgraph.standalone import messages
-from flowgraph.standalone.ports import Interface, Port
+from flowgraph.standalone.ports import ArrayPort, Interface
 
 
 class Translated(NamedTuple):
     """In each version, the variables and then the draws follow both the inputs and the outputs."""
 
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[ArrayPort]
+    outputs: list[ArrayPort]
     # The first that admits the sizes of the inputs runs.
     versions: list[Compilation]
     # Why no version may do so.
@@ -65,12 +65,12 @@ def translated(interface: Interface, cpu: Target) -> Translated:
     return Translated(interface.inputs, outputs, versions, gap, list(variables.values()), draws)
 
 
-def _variable(name: str, declared: Type, initial: Array) -> Port:
+def _variable(name: str, declared: Type, initial: Array) -> ArrayPort:
     has_rank = isinstance(declared, TensorType) and declared.shape is not None
-    return Port(name, declared if has_rank else TensorType(initial.dtype, [None] * initial.ndim))
+    return ArrayPort(name, declared if has_rank else TensorType(initial.dtype, [None] * initial.ndim))
 
 
-def _signature(ports: Sequence[Port], is_general: bool) -> Specialisation:
+def _signature(ports: Sequence[ArrayPort], is_general: bool) -> Specialisation:
     """Code is faster if no size is 0, and if the sizes that have one name are equal. Neither is promised."""
     labels: dict[object, Open] = {}
 
@@ -78,7 +78,7 @@ def _signature(ports: Sequence[Port], is_general: bool) -> Specialisation:
         key = object() if is_general or size is None else size
         return size if isinstance(size, int) else labels.setdefault(key, Open(len(labels), int(not is_general)))
 
-    def expectation(port: Port) -> Expectation:
+    def expectation(port: ArrayPort) -> Expectation:
         if not port.is_plain:
             return Expectation(Foreign(), ((),))
         shape = tuple(map(size_of, port.tensor.shape or ()))
@@ -88,7 +88,7 @@ def _signature(ports: Sequence[Port], is_general: bool) -> Specialisation:
 
 
 def _version(
-    program: Program, signature: Specialisation, outputs: Sequence[Port], cpu: Target, faults: list[str]
+    program: Program, signature: Specialisation, outputs: Sequence[ArrayPort], cpu: Target, faults: list[str]
 ) -> Compilation:
     """It raises `Declined` with a list of all that is wrong, which starts with the `faults`."""
 
@@ -113,11 +113,11 @@ def _version(
     raise Declined("\n".join(f"- {each}" for each in dict.fromkeys(faults)))
 
 
-def _is_no_array(port: Port) -> bool:
+def _is_no_array(port: ArrayPort) -> bool:
     return not port.is_plain and port.type != UNKNOWN
 
 
-def _as_made(port: Port, made: Crossing) -> Port:
+def _as_made(port: ArrayPort, made: Crossing) -> ArrayPort:
     assert isinstance(made, Dense)
     shape = port.tensor.shape if port.is_plain else None
     return port._replace(type=TensorType(made.dtype, [None] * made.rank if shape is None else shape))

@@ -60,6 +60,8 @@ type
     constructor Load(const Path: string);
     destructor Destroy; override;
     procedure Save(const Path: string);
+    { Writes a library that needs no Python, such as libNAME.so, with NAME.h and NAME.pas beside it. }
+    procedure Compile(const Path: string; const Target: string = ''; const Cpu: string = '');
     procedure Check;
     function ToDot: string;
     function Inputs: TPorts;
@@ -226,6 +228,11 @@ end;
 procedure TGraph.Save(const Path: string);
 begin
   Must(fg_graph_save(FHandle, CText(Path)));
+end;
+
+procedure TGraph.Compile(const Path: string; const Target: string; const Cpu: string);
+begin
+  Must(fg_graph_compile(FHandle, CText(Path), CText(Target), CText(Cpu)));
 end;
 
 procedure TGraph.Check;
