@@ -84,7 +84,7 @@ def interface_of(
 
 
 def _listed(keys: Sequence[Value | Node | str]) -> list[Value | str]:
-    return [keys] if isinstance(keys, str | Value | Node) else list(keys)  # type: ignore[arg-type,list-item]
+    return [keys] if isinstance(keys, str | Value | Node) else list(keys)  # type: ignore[arg-type]
 
 
 def _usual_inputs(graph: Graph, targets: Sequence[Value | Node]) -> list[Value]:

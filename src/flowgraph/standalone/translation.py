@@ -39,10 +39,9 @@ def translated(interface: Interface, cpu: Target) -> Translated:
     if program is None:
         raise Error(f"only the scheduler can run the graph, because {plan.fallback}. Rewire that part.")
     states = {var.name: var.type for var in program.inputs[len(interface.inputs) :]}
-    initial = {name: plan.variables[name].attributes.get("initial") for name in states}
-    if unset := [name for name, value in initial.items() if value is None]:
+    if unset := [name for name in states if plan.variables[name].attributes.get("initial") is None]:
         raise Error(f"the variable {unset[0]!r} has no value. Give it one, and save the graph with it.")
-    variables = {name: initial[name] for name in plan.changing}
+    variables = {name: plan.variables[name].attributes["initial"] for name in plan.changing}
     assert list(variables) == list(states)
     ports = [*interface.inputs, *(_variable(name, type_, variables[name]) for name, type_ in states.items())]
     likely, general = (_signature(ports, is_general) for is_general in (False, True))
