@@ -16,13 +16,29 @@ from pathlib import Path
 MOST_BYTES = 256 << 20
 
 
-def _path(key: str) -> Path | None:
+def _root() -> Path | None:
+    """None if the cache is switched off."""
     if (root := os.environ.get("FLOWGRAPH_CACHE")) is None:
         import platformdirs
 
         root = platformdirs.user_cache_dir("flowgraph")
-    name = hashlib.sha256(key.encode()).hexdigest()
-    return Path(root, f"code-{name[0]}", name) if root else None
+    return Path(root) if root else None
+
+
+def private_folder(name: str) -> Path | None:
+    """One within the cache that only this user can write to, if that can be had."""
+    if (root := _root()) is not None:
+        with suppress(OSError):
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            (root / name).mkdir(0o700, exist_ok=True)
+            if _is_private((root / name).stat()) and os.access(root / name, os.W_OK):
+                return root / name
+    return None
+
+
+def _path(key: str) -> Path | None:
+    name, root = hashlib.sha256(key.encode()).hexdigest(), _root()
+    return root and root / f"code-{name[0]}" / name
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -48,13 +64,9 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    if (path := _path(key)) is None:
+    if (path := _path(key)) is None or private_folder(path.parent.name) is None:
         return
     with suppress(OSError):
-        path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
-        path.parent.mkdir(0o700, exist_ok=True)
-        if not _is_private(path.parent.stat()):
-            return
         descriptor, name = tempfile.mkstemp(dir=path.parent)
         try:
             with open(descriptor, "wb") as file:

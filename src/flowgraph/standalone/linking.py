@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
+from flowgraph.compiler import cache
 from flowgraph.ir.errors import Error
 from flowgraph.standalone import headers, system
 from flowgraph.standalone.platforms import Platform
@@ -17,10 +19,13 @@ _ARCHIVES = {"linux": "gnu", "windows": "gnu", "macos": "darwin"}
 
 def link(code: bytearray, path: Path, name: str, platform: Platform) -> list[Path]:
     """Makes `path` in a folder of its own. A DLL comes with its import library."""
+    # The linker keeps the stubs of the C library there, which take seconds to make.
+    stubs = (cache.private_folder("linker") or path.parent).absolute()
+    environment = os.environ | {"ZIG_GLOBAL_CACHE_DIR": str(stubs), "ZIG_LOCAL_CACHE_DIR": str(path.parent)}
 
     def zig(*arguments: str) -> None:
         command = [sys.executable, "-m", "ziglang", *arguments]
-        done = subprocess.run(command, cwd=path.parent, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(command, cwd=path.parent, env=environment, capture_output=True, errors="replace")
         if done.returncode:
             raise Error(f"the linker failed: {done.stderr.strip()}")
 
