@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from programs import evaluate, programs, wire
 
 import flowgraph as fg
-from flowgraph.exec.limits import NO_LIMITS
+from flowgraph.exec.limits import Limits
 
 inputs = st.lists(st.integers(-4, 6), min_size=2, max_size=2)
 
@@ -26,5 +26,5 @@ def test_the_firing_order_does_not_matter(program, feeds, seed):
     b, result = wire(program)
     plan, data = fg.Session(b.graph, "scheduler").prepare(result, feeds)
     with np.errstate(all="ignore"):
-        [value] = plan.start(plan.tokens(data), NO_LIMITS, shuffle=random.Random(seed)).results()
+        [value] = plan.start(plan.tokens(data), Limits(), shuffle=random.Random(seed)).results()
     assert value == evaluate(program[0], feeds)

@@ -78,5 +78,10 @@ def hypot(x: Register, y: Register, form: FloatFormat) -> Register:
     # Scaled by a power of two, the squares neither overflow nor vanish.
     total, reach, step = abs(x) + abs(y), 2.0 ** (form.bias // 3), 2.0 ** (form.bias * 3 // 4)
     scale = (total > reach).where(1 / step, (total < 1 / reach).where(x.function.number(step, x.element), 1))
-    length = (x * scale).multiply_add(x * scale, (y * scale) * (y * scale)).intrinsic("sqrt") / scale
+    a, b = abs(x).at_least(abs(y)) * scale, (abs(x) < abs(y)).where(abs(x), abs(y)) * scale
+    root = a.multiply_add(a, b * b).intrinsic("sqrt")
+    # One step of Newton's method, from the exact errors of the squares.
+    excess = (-b).multiply_add(b, root * root - a * a) + root.multiply_add(root, -(root * root))
+    excess -= a.multiply_add(a, -(a * a))
+    length = root.equals(0).where(0, root - excess / (root + root)) / scale
     return (abs(x).equals(math.inf) | abs(y).equals(math.inf)).where(math.inf, length)
