@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from exporting import exported, in_onnxruntime
 
 import flowgraph as fg
+from flowgraph.cli import main
 
 
 @pytest.fixture
@@ -51,3 +53,10 @@ def test_onnx_takes_and_gives_what_is_assigned(session):
     run = in_onnxruntime(model)
     assert np.array(run({"x": [1.0, 0.0]})).tolist() == [[80, 60], [8, 6]]
     assert run({"x": [1.0, 0.0], "total": np.full(2, 0.5)})[1].tolist() == [4.5, 0.5]
+
+
+def test_a_conversion_that_assigns_can_be_verified(session, tmp_path):
+    total = session.graph.value("total")
+    fg.save(session, tmp_path / "a.flow", outputs=[total.assign_add([1, 2])])
+    result = CliRunner().invoke(main, ["convert", str(tmp_path / "a.flow"), str(tmp_path / "a.onnx"), "--verify"])
+    assert "The largest difference is 0." in result.output

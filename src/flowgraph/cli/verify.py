@@ -12,11 +12,13 @@ from attrs import frozen
 
 from flowgraph.exec.session import Session
 from flowgraph.exec.values import feed_token, results
+from flowgraph.exec.variables import VariableStore
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.ir.errors import Error, FeedError, RunError
 from flowgraph.ir.graph import Graph, Value
 from flowgraph.ir.types import TensorType
+from flowgraph.ops.variables import assigned
 from flowgraph.viz.text import brief, count
 
 _RANDOM_RUNS = 3
@@ -41,7 +43,10 @@ class Verifier:
     def verify(self, converted: Path) -> str:
         """A report of the largest difference. It raises an `Error` if that is too large."""
         source, target = Session(self.graph), _Onnxruntime(converted, self.timeout)
-        inputs = {self.graph.value(name): name for name in (*target.required, *target.optional)}
+        variables = assigned(self.graph.nodes)
+        inputs = {
+            self.graph.value(name): name for name in (*target.required, *target.optional) if name not in variables
+        }
         given = {self.graph.value(name): data for name, data in self.feeds.items()}
         if strays := [value for value in given if value not in inputs]:
             raise FeedError(f"{strays[0].name!r} is fed, but is not an input of the converted model. Leave it out.")
@@ -74,6 +79,8 @@ class Verifier:
         return "\n".join(lines)
 
     def _run_source(self, session: Session, feeds: Mapping[Value, Any], made_up: Sequence[Value]) -> list[Any]:
+        """Every run starts from the variables' initial values, as those of the converted model do."""
+        session.variables = VariableStore(self.graph)
         try:
             return list(session.run(list(self.outputs), {**self.fixed, **feeds}, timeout=self.timeout))
         except RunError as error:
