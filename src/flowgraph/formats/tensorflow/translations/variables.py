@@ -116,7 +116,7 @@ def _rows_scattered(reduction: str, t: Site, old: Value, indices: Value, change:
 
 
 @translates("CountUpTo ResourceCountUpTo")
-def _count_up_to(t: Site, handle: Value, *, limit: int) -> Any:
+def _count_up_to(t: Site, handle: Value, *, limit: int, T: str = "") -> Any:
     old = read(t, handle, order=LATE)
     new = assign(t, handle, t.provided(old, old < limit, f"reached the limit of {limit}") + np.ones((), t.dtype(old)))
     return t.b.identity(old, control=[new])
