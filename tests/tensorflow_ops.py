@@ -25,6 +25,12 @@ OF_VARIABLES = {name for name, entry in TABLE.items() if entry.function.func.__m
 # These reach outside a run. tests/capi/programs/tensorflow_calls.py compares them.
 OUTSIDE = {"ReadFile", "WriteFile", "Abort"}
 OUTSIDE |= OF_VARIABLES
+# Each of these families has a file of tests with its name, in tests/formats/tensorflow.
+OF_FAMILY = {
+    family: {name for name, entry in TABLE.items() if entry.function.func.__module__.endswith(f".{family}")}
+    for family in ("strings", "lookups", "checkpoints")
+}
+OUTSIDE = OUTSIDE.union(*OF_FAMILY.values())
 
 
 def applied(op, *inputs, used=None, **attrs):

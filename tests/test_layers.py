@@ -24,6 +24,7 @@ UPWARDS = {
     ("ir/op.py", "ops"),
     ("ir/syntax.py", "builder"),
     ("ir/syntax.py", "programs"),
+    ("ops/families/checkpoints.py", "formats"),
     ("ops/registry.py", "formats"),
 }
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}

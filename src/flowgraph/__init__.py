@@ -14,7 +14,7 @@ from flowgraph.ir.graph import PENDING, Graph, Node, Value
 from flowgraph.ir.types import MapType, OptionalType, SequenceType, TensorType
 
 if TYPE_CHECKING:
-    from flowgraph.formats import load, save
+    from flowgraph.formats import load, read_checkpoint, save
     from flowgraph.programs import array_api as array_api
     from flowgraph.programs import random as random
     from flowgraph.programs.arrays import arange, asarray, eye, full, linspace, ones, zeros
@@ -30,13 +30,13 @@ __all__ = [
     "PENDING", "BuildError", "Error", "Fault", "FeedError", "FileError", "Graph", "GraphBuilder", "GraphError",
     "LimitError", "MapType", "Node", "OptionalType", "RunError", "SequenceType", "Session", "TensorType", "Value",
     "arange", "asarray", "check", "compile", "cond", "eye", "fori_loop", "full", "function", "grad", "jvp", "linspace",
-    "load", "ones", "ops", "save", "scan", "stop_gradient", "to_dot", "to_html", "value_and_grad", "vmap", "while_loop",
-    "zeros",
+    "load", "ones", "ops", "read_checkpoint", "save", "scan", "stop_gradient", "to_dot", "to_html", "value_and_grad",
+    "vmap", "while_loop", "zeros",
 ]  # fmt: skip
 
 # Imported on first use, so that building and running a graph starts quickly.
 _HOMES = {
-    "formats": ("load", "save"),
+    "formats": ("load", "read_checkpoint", "save"),
     "programs.arrays": ("arange", "asarray", "eye", "full", "linspace", "ones", "zeros"),
     "programs.batching": ("vmap",),
     "programs.control": ("cond", "fori_loop", "scan", "while_loop"),

@@ -33,10 +33,10 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\
         ("m.txt", b"hello", r"must end in \.flow, \.onnx, \.pb or \.pbtxt"),
         ("m.flow", b"hello", r"does not begin as a \.flow file"),
         ("m.onnx", b"hello", "truncated, corrupted or not ONNX"),
-        ("saved_model.pb", b"\x08\x01\x12\x00", "(?i)freeze"),
-        ("renamed.pb", b"\x08\x01\x12\x00", "(?i)freeze"),
-        ("model.ckpt-100.meta", GRAPHDEF, "(?i)freeze"),
-        ("model.ckpt", None, "(?i)freeze"),
+        ("saved_model.pb", b"\x08\x01\x12\x00", "its graph has no nodes"),
+        ("renamed.pb", b"\x08\x01\x12\x00", "part of a SavedModel"),
+        ("model.ckpt-100.meta", GRAPHDEF, "not a MetaGraphDef|has no nodes"),
+        ("model.ckpt", None, "no such file"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -49,7 +49,7 @@ def test_files_that_cannot_be_loaded(tmp_path, name, content, message):
 
 
 def test_a_folder(tmp_path):
-    with pytest.raises(fg.FileError, match=r"(?is)folder.*freeze"):
+    with pytest.raises(fg.FileError, match=r"folder holds neither a saved_model\.pb"):
         fg.load(tmp_path)
 
 

@@ -304,6 +304,12 @@ PRIVATE = {
             "fetch_names: text[fetch_count], fetch_count: int64, options: options? -> results: value[fetch_count]",
         ),
     ),
+    "dropin.saved_models": (
+        Function(
+            "tf_load_saved_model",
+            "session: tf_session, folder: text, tags: text[tag_count], tag_count: int64 -> meta_graph: value",
+        ),
+    ),
     "dropin.descriptions": (
         Function("tf_describe", "op: text, name: text -> node: tf_description"),
         Function("tf_add_input", "node: tf_description, source: text"),

@@ -14,6 +14,7 @@ from flowgraph.cli import options
 
 @click.command()
 @options.model
+@options.signature
 @click.option("-o", "--out", type=options.PATH, required=True, metavar="DIR/libNAME.so", help="Or .dll, .a or .o.")
 @click.option(
     "--target", metavar="TRIPLE",
@@ -28,6 +29,7 @@ from flowgraph.cli import options
 )  # fmt: skip
 def compile(
     model: Path,
+    signature: str | None,
     out: Path,
     target: str | None,
     cpu: str | None,
@@ -39,8 +41,8 @@ def compile(
 
     The C header NAME.h and the Pascal unit NAME.pas are written beside it.
     """
-    given = dict(map(_shape, shapes))
-    flowgraph.compile(flowgraph.load(model), out, inputs or None, outputs or None, shapes=given, target=target, cpu=cpu)
+    graph, given = flowgraph.load(model, signature), dict(map(_shape, shapes))
+    flowgraph.compile(graph, out, inputs or None, outputs or None, shapes=given, target=target, cpu=cpu)
 
 
 def _shape(setting: str) -> tuple[flowgraph.Value | str, list[int | None]]:

@@ -20,6 +20,7 @@ from flowgraph.cli.verify import Verifier
 
 @click.command(epilog=options.FEEDS_HELP)
 @options.model
+@options.signature
 @click.argument("target", type=options.PATH)
 @options.feeds
 @options.inputs
@@ -40,6 +41,7 @@ from flowgraph.cli.verify import Verifier
 )  # fmt: skip
 def convert(
     model: Path,
+    signature: str | None,
     target: Path,
     feeds: Sequence[str],
     inputs: Sequence[str],
@@ -56,7 +58,7 @@ def convert(
     """
     if feeds and not verify:
         raise click.UsageError("FEEDS are only for --verify. To fix an input to a value, use --set.")
-    graph = flowgraph.load(model)
+    graph = flowgraph.load(model, signature)
     given, fixed = Feeds(graph, feeds), Feeds(graph, settings)
     if output_format(target, ("onnx", "flow"), [model, *given.files, *fixed.files]) == "flow":
         if verify or settings or opset is not None:

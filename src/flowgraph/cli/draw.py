@@ -15,14 +15,15 @@ from flowgraph.viz import render, to_dot
 
 @click.command()
 @options.model
+@options.signature
 @click.option("-o", "--output", type=options.PATH, help="A .svg, .png, .pdf or .dot file. Without it, DOT is printed.")
 @options.fetch
-def draw(model: Path, output: Path | None, fetches: Sequence[str]) -> None:
+def draw(model: Path, signature: str | None, output: Path | None, fetches: Sequence[str]) -> None:
     """Draw a model, with any faults marked.
 
     It draws the whole graph or, with --fetch, only what those tensors need. Pictures need Graphviz's `dot` program.
     """
-    graph = flowgraph.load(model)
+    graph = flowgraph.load(model, signature)
     extension = "dot" if output is None else output_format(output, ("svg", "png", "pdf", "dot"), [model])
     dot = to_dot(graph, fetches or None)
     drawing = dot.source.encode() if extension == "dot" else render(dot, extension)

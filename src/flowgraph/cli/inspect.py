@@ -21,12 +21,13 @@ from flowgraph.viz.text import brief, count, printable
 
 @click.command()
 @options.model
-def inspect(model: Path) -> None:
+@options.signature
+def inspect(model: Path, signature: str | None) -> None:
     """List a model's inputs, outputs, loops and ops.
 
     A TensorFlow graph does not say what its inputs and outputs are, so the likely ones are listed.
     """
-    graph = flowgraph.load(model)
+    graph = flowgraph.load(model, signature)
     nodes = [node for node in graph.nodes if node.kind != LITERAL]
     outputs = graph.outputs
     needed = set(needed_nodes(outputs))
@@ -48,13 +49,14 @@ def inspect(model: Path) -> None:
 
 @click.command()
 @options.model
+@options.signature
 @options.fetch
-def check(model: Path, fetches: Sequence[str]) -> None:
+def check(model: Path, signature: str | None, fetches: Sequence[str]) -> None:
     """Find miswired loops and unsupported ops.
 
     It checks the whole graph or, with --fetch, only what those tensors need. The exit status is 1 if there are faults.
     """
-    graph = flowgraph.load(model)
+    graph = flowgraph.load(model, signature)
     faults = (
         flowgraph.check(graph, fetches) if fetches else check_nodes(graph.nodes, graph.outputs, is_one_run=False).faults
     )

@@ -13,6 +13,9 @@ from flowgraph.ir.graph import Graph
 PATH = click.Path(path_type=Path, readable=False)
 
 model = click.argument("model", type=PATH)
+signature = click.option(
+    "--signature", metavar="NAME", help="The signature of a SavedModel to use, in place of serving_default."
+)
 feeds = click.argument("feeds", nargs=-1)
 fetch = click.option(
     "-f", "--fetch", "fetches", multiple=True, metavar="NAME",
@@ -47,7 +50,8 @@ Each of FEEDS is one of:
 
 def declares_outputs(graph: Graph, model: Path) -> bool:
     """A GraphDef does not: the outputs that it is loaded with are just the results that nothing reads."""
-    return graph.declared_outputs is not None and model.suffix.lower() not in (".pb", ".pbtxt")
+    is_graphdef = model.suffix.lower() in (".pb", ".pbtxt", ".meta") and model.stem != "saved_model"
+    return graph.declared_outputs is not None and not is_graphdef
 
 
 def fetch_names(graph: Graph, given: Sequence[str]) -> list[str]:

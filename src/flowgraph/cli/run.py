@@ -18,6 +18,7 @@ from flowgraph.exec.session import ENGINES
 
 @click.command(epilog=options.FEEDS_HELP)
 @options.model
+@options.signature
 @options.feeds
 @options.fetch
 @click.option("--json", "is_json", is_flag=True, help="Print the results in full, as one JSON object.")
@@ -32,6 +33,7 @@ from flowgraph.exec.session import ENGINES
 @click.option("--explain", is_flag=True, help="Say on standard error which engine ran each loop, and why.")
 def run(
     model: Path,
+    signature: str | None,
     feeds: Sequence[str],
     fetches: Sequence[str],
     is_json: bool,
@@ -44,7 +46,7 @@ def run(
     explain: bool,
 ) -> None:
     """Run a model, and print or save its results."""
-    graph = flowgraph.load(model)
+    graph = flowgraph.load(model, signature)
     names, given = options.fetch_names(graph, fetches), Feeds(graph, feeds)
     extension = output and output_format(output, ("npz", "json"), [model, *given.files])
     session = flowgraph.Session(graph, engine, folder=folder, threads=threads)

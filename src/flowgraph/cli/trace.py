@@ -21,6 +21,7 @@ from flowgraph.viz.text import summary
 
 @click.command(epilog=options.FEEDS_HELP)
 @options.model
+@options.signature
 @options.feeds
 @options.fetch
 @click.option(
@@ -38,6 +39,7 @@ from flowgraph.viz.text import summary
 @click.option("--max-bytes", type=click.IntRange(0), metavar="N", help="Record at most this much of watched values.")
 def trace(
     model: Path,
+    signature: str | None,
     feeds: Sequence[str],
     fetches: Sequence[str],
     watch: Sequence[str],
@@ -56,7 +58,7 @@ def trace(
     """
     if find_nan and (watch or output or profile):
         raise click.UsageError("--find-nan records nothing, so it does not go with --watch, --output or --profile.")
-    graph = flowgraph.load(model)
+    graph = flowgraph.load(model, signature)
     names, given = options.fetch_names(graph, fetches), Feeds(graph, feeds)
     session = flowgraph.Session(graph, folder=folder)
     if find_nan:

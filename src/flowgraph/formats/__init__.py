@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from flowgraph.exec.session import Session
+from flowgraph.ir.arrays import Array
 from flowgraph.ir.errors import Error, FileError
 from flowgraph.ir.graph import Graph, Node, Value
 from flowgraph.ops.variables import set_initial
@@ -33,9 +34,19 @@ _BEGINNINGS = [
 ]
 
 
-def load(path: StrPath) -> Graph:
-    """Reads a `.flow`, `.onnx`, `.pb` or `.pbtxt` file."""
+def load(path: StrPath, signature: str | Sequence[str] | None = None) -> Graph:
+    """Reads a `.flow`, `.onnx`, `.pb` or `.pbtxt` file, a SavedModel, or a checkpoint that has a `.meta` file.
+
+    Of a SavedModel it reads one `signature`, by default "serving_default" or the only one. With a list of them, the
+    names of their inputs and outputs begin with the signature's and a slash.
+    """
     with naming("load", path) as file:
+        if _is_saved_state(file):
+            from flowgraph.formats.tensorflow.saved_models import read_saved
+
+            return read_saved(file, signature)
+        if signature is not None:
+            raise FileError("only a SavedModel has signatures. Leave `signature` out.")
         suffix = _checked_suffix(file)
         if suffix == ".flow":
             from flowgraph.formats.flow import read_flow
@@ -49,6 +60,14 @@ def load(path: StrPath) -> Graph:
         from flowgraph.formats.tensorflow import read_graphdef
 
         return read_graphdef(file.read_bytes(), text=suffix == ".pbtxt")
+
+
+def read_checkpoint(path: StrPath) -> dict[str, Array]:
+    """The tensors of a TensorFlow checkpoint, by name. `path` is its prefix, one of its files, or its folder."""
+    with naming("read", path) as file:
+        from flowgraph.formats.tensorflow.checkpoints import locate, read_all
+
+        return read_all(*locate(file))
 
 
 def save(graph: Graph | Session, path: StrPath, inputs: Names = None, outputs: Names = None, **options: Any) -> None:
@@ -105,6 +124,15 @@ def naming(action: str, path: StrPath) -> Iterator[Path]:
         raise FileError(f"Cannot {action} {os.fspath(path)}: {error}") from error.__cause__
 
 
+def _is_saved_state(file: Path) -> bool:
+    """Whether it is a folder, a file of a SavedModel or of a checkpoint, or the prefix of a checkpoint's files."""
+    if file.is_file():
+        with file.open("rb") as stream:
+            is_graphdef = file.name.startswith("saved_model.") and not stream.read(64).startswith(_SAVED_MODEL)
+        return bool(_CHECKPOINT.fullmatch(file.name)) and not is_graphdef
+    return file.is_dir() or any(os.path.exists(f"{file}.{suffix}") for suffix in ("meta", "index"))
+
+
 def _checked_suffix(file: Path) -> str:
     """The extension that chooses the reader, unless the file is plainly something else."""
     head, suffix = b"", file.suffix.lower()
@@ -114,10 +142,8 @@ def _checked_suffix(file: Path) -> str:
     found = {usual: description for pattern, usual, description in _BEGINNINGS if re.match(pattern, head, re.DOTALL)}
     if suffix in found:
         return suffix
-    if file.is_dir() or _CHECKPOINT.fullmatch(file.name.lower()) or head.startswith(_SAVED_MODEL):
-        from flowgraph.formats.tensorflow import HOW_TO_FREEZE
-
-        raise FileError(f"it is a folder, not a model file. {HOW_TO_FREEZE}" if file.is_dir() else HOW_TO_FREEZE)
+    if head.startswith(_SAVED_MODEL):
+        raise FileError("it is part of a SavedModel. Name it saved_model.pb, beside its folder of variables.")
     if not file.is_file():
         raise FileError(f"{'it is not a regular file' if file.exists() else 'there is no such file'}. Check the path.")
     if not head:

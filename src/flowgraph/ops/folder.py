@@ -25,6 +25,8 @@ class Folder:
     root: Path | None = None
     # Whether the graph may do all that TensorFlow would let it: touch any file, and end the process.
     is_unconfined: bool = False
+    # As it is for a SavedModel that is being loaded.
+    is_read_only: bool = False
 
     def path(self, name: str) -> Path:
         """The file that a graph means by a name. A kernel opens, lists and removes only paths from here."""
@@ -38,6 +40,21 @@ class Folder:
         path = Path(os.path.realpath(self.root / name))
         if not path.is_relative_to(self.root):
             raise PermissionError(f"the file {name!r} lies outside the granted folder {str(self.root)!r}")
+        return path
+
+    def file(self, name: str) -> Path:
+        """`path` for a file that is to be read. A pipe that came in an archive would never give an end."""
+        path = self.path(name)
+        if not self.is_unconfined and path.exists() and not path.is_file():
+            raise PermissionError(f"{name!r} is not a regular file")
+        return path
+
+    def path_to_write(self, name: str) -> Path:
+        """`path` for a file that is to be made, changed or removed. The folders that lead to it are made."""
+        if self.is_read_only:
+            raise PermissionError(f"it wants to write the file {name!r}, but a model may only read while it is loaded")
+        path = self.path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
 

@@ -128,6 +128,10 @@ def set_initial(graph: Graph, values: Mapping[str, Any]) -> None:
     """Makes sessions start some variables from these values. It changes nothing if it fails."""
     with graph.lock:
         declared = declarations(graph.nodes)
-        for name, array in {name: checked_value(declared, name, data) for name, data in values.items()}.items():
-            declared[name].attributes = declared[name].attributes | {"initial": array}
+        arrays = {name: checked_value(declared, name, data) for name, data in values.items()}
+        for node in graph.nodes:
+            name = node.attributes["variable"] if node.kind == VARIABLE else None
+            # A run may need a later declaration without the first.
+            if name in arrays and (node is declared[name] or not node.controls):
+                node.attributes = node.attributes | {"initial": arrays[name]}
         graph.version += 1

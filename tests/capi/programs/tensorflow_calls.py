@@ -5,11 +5,13 @@ import json
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 from google.protobuf import text_format
 
 from flowgraph.formats.tensorflow import GraphDef
+from flowgraph.formats.tensorflow.messages import MetaGraphDef
 
 CODES = {"float32": 1, "float64": 2, "int32": 3, "int64": 9, "bool": 10}
 DTYPES = {code: name for name, code in CODES.items()}
@@ -33,6 +35,7 @@ class Refused(Exception):
     pass
 
 
+MODELS = Path(__file__).resolve().parents[3] / "examples/models"
 LIBRARY = C.CDLL(sys.argv[1])
 
 
@@ -387,12 +390,35 @@ def files():
         os.chdir(sys.prefix)
 
 
+def saved_models():
+    def load(g, folder, *tags):
+        buffer, names = call("NewBuffer"), c_array(C.c_char_p, [each.encode() for each in tags])
+        options = call("NewSessionOptions")
+        g.session = checked("LoadSessionFromSavedModel", options, None, folder, *names, g.graph, buffer)
+        contents = Buffer.from_address(buffer.value)
+        return MetaGraphDef.FromString(C.string_at(contents.data, contents.length))
+
+    g, model = Graph(), str(MODELS / "word_counter")
+    yield outcome(load, Graph(), model, "train"), outcome(load, Graph(), f"{model}/assets", "serve")
+    meta = load(g, model, "serve")
+    signature = meta.signature_def["serving_default"]
+    fetches = [each.name for _, each in sorted(signature.outputs.items())]
+    feeds = {signature.inputs["text"].name: np.array(b"The cat and the dog", object)}
+    yield g.run(fetches, feeds), g.run(fetches, feeds), outcome(load, g, model, "serve")
+    with tempfile.TemporaryDirectory() as folder:
+        prefix = {meta.saver_def.filename_tensor_name: np.array(f"{folder}/counts".encode(), object)}
+        g.run([meta.saver_def.save_tensor_name], prefix)
+        yield g.run(fetches, feeds), sorted(os.listdir(folder))
+        g.run([], prefix, [meta.saver_def.restore_op_name])
+        yield g.run(fetches, feeds)
+
+
 if sys.argv[2:]:
     ending = Graph()
     ending.run([], targets=[ending.add("Abort", "end", exit_without_error=sys.argv[2] == "quietly")])
 
 SERIES = (
     inferred_attrs, refused_operations, types_of_lists, feeds, seeded_draws, functions, versions, names_of_imports,
-    mapped_imports, loops, variables, files,
+    mapped_imports, loops, variables, files, saved_models,
 )  # fmt: skip
 print(json.dumps({part.__name__: outcome(list, part()) for part in SERIES}))

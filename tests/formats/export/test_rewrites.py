@@ -130,8 +130,11 @@ def test_the_default_opset_rises_as_far_as_needed(op, inputs, opset):
 
 def test_every_op_of_our_own_is_handled():
     structure = "Enter Exit Merge Switch NextIteration LoopCond ControlTrigger NoOp Literal Placeholder"
-    effects = "Box Unbox Assert StackNew StackPush StackPop"
+    effects = "Box Unbox Assert StackNew StackPush StackPop Variable ReadVariable AssignVariable VariableHasValue"
     beyond_onnx = "ReadFile WriteFile Abort BeamSearchCtc DecodeCsv DecodeImage EncodeJpeg EncodePng StringBytes"
+    beyond_onnx += """ SaveCheckpoint RestoreCheckpoint MergeCheckpoints FindKeys SortKeys ReadColumns ChangeStrings
+        RegexReplace SplitStrings JoinStrings StringLength Substring FormatNumbers ParseNumbers HashStrings NGrams
+        DecodeUtf8 EncodeUtf8 RaggedToDense RaggedPlaces RaggedRange"""
     known = {f"flowgraph.{name}" for name in f"{structure} {effects} {beyond_onnx}".split()}
     known |= {*list_ops.MAKERS, *list_ops.USES, *RULES, *PASSED_ON}
     known.add(CHECK_PREDICATE)

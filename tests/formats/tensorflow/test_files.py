@@ -98,7 +98,7 @@ def chain(length, calls):
     ("text", "cause"),
     [
         ("", "no nodes"),
-        ("saved_model_schema_version: 1 meta_graphs { }", "must be frozen"),
+        ("saved_model_schema_version: 1 meta_graphs { }", "For a SavedModel, give its folder"),
         (DOUBLING[:-9], "not a text GraphDef: 2:"),
         ("a {" * 5000, "not a text GraphDef"),
         (DOUBLING + placeholder("doubled"), "two nodes are named 'doubled'"),

@@ -154,6 +154,9 @@ TF_SessionOptions *TF_NewSessionOptions(void);
 void TF_SetConfig(TF_SessionOptions *options, const void *config, size_t length, TF_Status *status);
 void TF_DeleteSessionOptions(TF_SessionOptions *options);
 TF_Session *TF_NewSession(TF_Graph *graph, const TF_SessionOptions *options, TF_Status *status);
+TF_Session *TF_LoadSessionFromSavedModel(const TF_SessionOptions *options, const TF_Buffer *run_options,
+                                         const char *export_dir, const char *const *tags, int tag_count,
+                                         TF_Graph *graph, TF_Buffer *meta_graph_def, TF_Status *status);
 void TF_SessionRun(TF_Session *session, const TF_Buffer *run_options, const TF_Output *inputs,
                    TF_Tensor *const *feeds, int input_count, const TF_Output *outputs, TF_Tensor **results,
                    int output_count, const TF_Operation *const *targets, int target_count, TF_Buffer *run_metadata,

@@ -52,6 +52,8 @@ TF_Tensor *from_value(fg_value value, TF_Status *status);
 
 /* NULL if there is no such position. */
 TF_Operation *operation_at(TF_Graph *graph, int64_t position);
+/* Copies a tensor of bytes into an empty buffer, unless that is NULL, and releases the tensor. */
+void fill_buffer(TF_Buffer *buffer, fg_value bytes, TF_Status *status);
 /* `name:port` or `^name`, for the caller to free. */
 char *spell(const char *name, int port);
 /* The same for an output that must be in `graph`, or NULL if it is not. */

@@ -87,18 +87,21 @@ void TF_GraphGetTensorShape(TF_Graph *graph, TF_Output output, int64_t *dims, in
         for (int axis = 0; axis < rank; axis++) dims[axis] = shape.dims[axis];
 }
 
-void TF_GraphToGraphDef(TF_Graph *graph, TF_Buffer *graph_def, TF_Status *status) {
-    fg_value bytes;
-    begin(status);
-    if (!note(status, fg_tf_export(graph->handle, &bytes))) return;
-    TF_Tensor *tensor = from_value(bytes, status);
+void fill_buffer(TF_Buffer *buffer, fg_value bytes, TF_Status *status) {
+    TF_Tensor *tensor = buffer ? from_value(bytes, status) : NULL;
     if (tensor) {
         TF_Buffer *copy = TF_NewBufferFromString(TF_TensorData(tensor), TF_TensorByteSize(tensor));
-        *graph_def = *copy;
+        *buffer = *copy;
         free(copy);
     }
     TF_DeleteTensor(tensor);
     fg_release(bytes);
+}
+
+void TF_GraphToGraphDef(TF_Graph *graph, TF_Buffer *graph_def, TF_Status *status) {
+    fg_value bytes;
+    begin(status);
+    if (note(status, fg_tf_export(graph->handle, &bytes))) fill_buffer(graph_def, bytes, status);
 }
 
 void TF_UpdateEdge(TF_Graph *graph, TF_Output source, TF_Input target, TF_Status *status) {

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.dropin.graphs import CONTROL, NodeDefs, data_inputs, split
-from flowgraph.formats.tensorflow import HOW_TO_FREEZE, TABLE, GraphDef
+from flowgraph.formats.tensorflow import TABLE, GraphDef
 from flowgraph.formats.tensorflow.translations.control import FIRST_WITH_SCALAR_PLACEHOLDERS
 
 
@@ -65,7 +65,7 @@ def tf_import(graph: NodeDefs, options: Options, data: memoryview) -> tuple[list
     try:
         graphdef = GraphDef.FromString(bytes(data))
     except DecodeError:
-        raise Refusal(f"The buffer is cut short, damaged, or not a binary GraphDef. {HOW_TO_FREEZE}") from None
+        raise Refusal("The buffer is cut short, damaged, or not a binary GraphDef.") from None
     with graph.lock:
         for source in (*options.replacements.values(), *options.controls):
             graph.require_source(source)

@@ -36,6 +36,22 @@ TF_Session *TF_NewSession(TF_Graph *graph, const TF_SessionOptions *options, TF_
     return session;
 }
 
+TF_Session *TF_LoadSessionFromSavedModel(const TF_SessionOptions *options, const TF_Buffer *run_options,
+                                         const char *export_dir, const char *const *tags, int tag_count,
+                                         TF_Graph *graph, TF_Buffer *meta_graph_def, TF_Status *status) {
+    (void)run_options;
+    fg_value meta_graph;
+    TF_Session *session = TF_NewSession(graph, options, status);
+    if (!session) return NULL;
+    if (note(status, fg_tf_load_saved_model(session->handle, export_dir, tags, tag_count, &meta_graph))) {
+        fill_buffer(meta_graph_def, meta_graph, status);
+        return session;
+    }
+    TF_Status unwanted = {TF_OK, NULL};
+    TF_DeleteSession(session, &unwanted);
+    return NULL;
+}
+
 void TF_CloseSession(TF_Session *session, TF_Status *status) {
     begin(status);
     session->closed = true;

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.formats.tensorflow.messages import DATA_TYPES, REFERENCE
-from flowgraph.ir.arrays import Array, sealed, string_of
+from flowgraph.ir.arrays import Array, bytes_of, sealed, string_of
 from flowgraph.ir.dtypes import STRING, DType, as_dtype, name_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.types import Shape
@@ -36,6 +36,13 @@ def type_name(code: int) -> str:
     index = code - REFERENCE if code > REFERENCE else code
     theirs, ours = DATA_TYPES[index] if 0 <= index < len(DATA_TYPES) else (code, "")
     return ours or f"DT_{theirs}"
+
+
+def type_code(dtype: DType) -> int:
+    names = [ours for _, ours in DATA_TYPES]
+    if name_of(dtype) not in names:
+        raise BuildError(f"TensorFlow has no type for {name_of(dtype)}")
+    return names.index(name_of(dtype))
 
 
 def dtype_of(name: str) -> DType:
@@ -69,21 +76,21 @@ class AttrDecoder:
             case "shape":
                 return shape_of(item)
             case "tensor":
-                return self._tensor(item)
+                return self.tensor(item)
             case "func":
                 return item.name
             case "placeholder":
                 raise BuildError("functions with attrs of their own are not supported")
         return item
 
-    def _tensor(self, proto: Any) -> Array:
+    def tensor(self, proto: Any) -> Array:
         dtype, shape = dtype_of(type_name(proto.dtype)), [dim.size for dim in proto.tensor_shape.dim]
         if proto.tensor_shape.unknown_rank or len(shape) > 64 or min(shape, default=0) < 0:
             raise BuildError(f"a constant cannot have the shape {shape!s:.200}")
         size, cost = math.prod(shape), _STRING_COST if dtype == STRING else dtype.itemsize
         if size * cost > MOST_CONSTANT_BYTES:
             raise BuildError(f"a constant of the shape {shape} is above the limit of {MOST_CONSTANT_BYTES >> 30} GiB")
-        values = _stored_values(proto, dtype)
+        values = stored_values(proto, dtype)
         if len(values) > max(size, 1) or (proto.tensor_content and len(values) < size):
             raise BuildError(f"a constant of the shape {shape} holds {len(values)} values")
         uniform = len(values) == 1 != size
@@ -96,7 +103,7 @@ class AttrDecoder:
         return np.broadcast_to(values.reshape(()), shape) if len(values) != size else values.reshape(shape)
 
 
-def _stored_values(proto: Any, dtype: DType) -> Array:
+def stored_values(proto: Any, dtype: DType) -> Array:
     """What the file spells out, or one zero."""
     if proto.tensor_content:
         return np.frombuffer(proto.tensor_content, dtype)
@@ -109,3 +116,11 @@ def _stored_values(proto: Any, dtype: DType) -> Array:
     if field == "half_val":
         return np.array(listed).astype(np.uint16).view(dtype)
     return np.array(listed).view(np.complex128).astype(dtype) if dtype.kind == "c" else np.array(listed, dtype)
+
+
+def spelled_out(array: Array) -> dict[str, list[Any]]:
+    """The field of a TensorProto that lists these values."""
+    field, flat = _FIELDS.get(name_of(array.dtype), "int_val"), np.ravel(array)
+    if field == "half_val" or flat.dtype.kind == "c":
+        flat = flat.view(np.uint16 if field == "half_val" else flat.real.dtype)
+    return {field: list(map(bytes_of, flat)) if flat.dtype == STRING else flat.tolist()}

@@ -1,4 +1,4 @@
-"""The protobuf messages of a GraphDef, as far as they affect what it computes.
+"""The protobuf messages of graphs, SavedModels and checkpoints, as far as they affect what is computed.
 
 They live in a pool of their own, so that TensorFlow's may be in the same process. Other fields are skipped on reading.
 """
@@ -7,7 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf.message import DecodeError
+
+from flowgraph.ir.errors import FileError
 
 # Each DataType in the order of its number. Where it is an element type of ours, that follows the colon.
 DATA_TYPES = [
@@ -22,6 +25,33 @@ REFERENCE = 100
 
 # A field is "number name type". `*` marks a repeated field, and `{}` a map from strings.
 _MESSAGES = {
+    "SavedModel": "1 saved_model_schema_version int64, 2 meta_graphs *MetaGraphDef",
+    "MetaGraphDef": "1 meta_info_def MetaInfoDef, 2 graph_def GraphDef, 3 saver_def SaverDef, "
+    "4 collection_def {}CollectionDef, 5 signature_def {}SignatureDef, 6 asset_file_def *AssetFileDef, "
+    "7 object_graph_def SavedObjectGraph",
+    "SavedObjectGraph": "1 nodes *bytes",
+    "MetaInfoDef": "4 tags *string",
+    "SaverDef": "1 filename_tensor_name string, 2 save_tensor_name string, 3 restore_op_name string",
+    "CollectionDef": "1 node_list NodeList, 5 any_list AnyList",
+    "NodeList": "1 value *string",
+    "AnyList": "1 value *Packed",
+    "Packed": "1 type_url string, 2 value bytes",
+    "SignatureDef": "1 inputs {}TensorInfo, 2 outputs {}TensorInfo, 4 defaults {}TensorProto",
+    "TensorInfo": "1 name string, 2 dtype DataType, 3 tensor_shape TensorShapeProto, 4 coo_sparse CooSparse, "
+    "5 composite_tensor CompositeTensor",
+    "CooSparse": "1 values_tensor_name string, 2 indices_tensor_name string, 3 dense_shape_tensor_name string",
+    "CompositeTensor": "2 components *TensorInfo",
+    "AssetFileDef": "1 tensor_info TensorInfo, 2 filename string",
+    "CheckpointState": "1 model_checkpoint_path string",
+    "BundleHeaderProto": "1 num_shards int32, 2 endianness int32, 3 version VersionDef",
+    "BundleEntryProto": "1 dtype DataType, 2 shape TensorShapeProto, 3 shard_id int32, 4 offset int64, 5 size int64, "
+    "6 crc32c fixed32, 7 slices *TensorSliceProto",
+    "TensorSliceProto": "1 extent *Extent",
+    "Extent": "1 start int64, 2 length int64",
+    "SavedTensorSlices": "1 meta SavedTensorSliceMeta, 2 data SavedSlice",
+    "SavedTensorSliceMeta": "1 tensor *SavedSliceMeta, 2 versions VersionDef",
+    "SavedSliceMeta": "1 name string, 2 shape TensorShapeProto, 3 type DataType, 4 slice *TensorSliceProto",
+    "SavedSlice": "1 name string, 2 slice TensorSliceProto, 3 data TensorProto",
     "GraphDef": "1 node *NodeDef, 2 library FunctionDefLibrary, 3 version int32, 4 versions VersionDef",
     "VersionDef": "1 producer int32, 2 min_consumer int32, 3 bad_consumers *int32",
     "NodeDef": "1 name string, 2 op string, 3 input *string, 4 device string, 5 attr {}AttrValue",
@@ -40,6 +70,8 @@ _MESSAGES = {
     "OpDef": "1 name string, 2 input_arg *ArgDef, 3 output_arg *ArgDef",
     "ArgDef": "1 name string, 3 type DataType",
 }
+# The messages whose fields from some position on are a `oneof`, which tells a zero from nothing.
+_CHOICES = {"AttrValue": 0, "Extent": 1}
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
@@ -69,9 +101,9 @@ def _declare() -> descriptor_pool.DescriptorPool:
         message = file.message_type.add(name=name)
         for number_text, field, type_ in map(str.split, fields.split(",")):
             _add_field(message, int(number_text), field, type_)
-        if name == "AttrValue":
+        if name in _CHOICES:
             message.oneof_decl.add(name="value")
-            for each in message.field:
+            for each in message.field[_CHOICES[name] :]:
                 each.oneof_index = 0
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
@@ -81,9 +113,30 @@ def _declare() -> descriptor_pool.DescriptorPool:
 _POOL = _declare()
 
 
+def parsed(kind: Any, data: bytes, *, text: bool) -> Any:
+    """The message in a file, which is binary or, with `text`, in protobuf's text format."""
+    try:
+        if text:
+            return text_format.Parse(data.decode("utf-8-sig"), kind(), allow_unknown_field=True)
+        return kind.FromString(data)
+    except UnicodeDecodeError:
+        raise FileError("it is not UTF-8 text. Save it as UTF-8 or, if it is binary, rename it to .pb.") from None
+    except (text_format.ParseError, ValueError, RecursionError) as error:
+        raise FileError(f"it is not a text {kind.__name__}: {error!s:.300}") from None
+    except DecodeError:
+        raise FileError(f"it is cut short, damaged, or not a {kind.__name__}. Copy or download it again.") from None
+
+
 def _message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tensorflow.{name}"))
 
 
+AssetFileDef = _message_class("AssetFileDef")
+BundleEntryProto = _message_class("BundleEntryProto")
+BundleHeaderProto = _message_class("BundleHeaderProto")
+CheckpointState = _message_class("CheckpointState")
+MetaGraphDef = _message_class("MetaGraphDef")
+SavedModel = _message_class("SavedModel")
+SavedTensorSlices = _message_class("SavedTensorSlices")
 GraphDef = _message_class("GraphDef")
 NodeDef = _message_class("NodeDef")

@@ -9,14 +9,6 @@ from flowgraph.ir.dtypes import as_dtype
 from flowgraph.ir.op import Op
 from flowgraph.ir.types import UNKNOWN, TensorType, Type
 
-HOW_TO_FREEZE = (
-    "A SavedModel or a checkpoint must be frozen first, in TensorFlow. For a SavedModel: "
-    "`from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2 as freeze; "
-    'model = tf.saved_model.load(folder); frozen = freeze(model.signatures["serving_default"]); '
-    'tf.io.write_graph(frozen.graph, ".", "frozen.pb", as_text=False)`. For a session of TensorFlow 1: '
-    "`tf.compat.v1.graph_util.convert_variables_to_constants(session, session.graph_def, output_names)`."
-)
-
 # The attrs that may tell the type of an output, the likeliest first.
 _TYPE_ATTRS = ("out_type", "output_type", "Tout", "output_types", "DstT", "dtype", "T")
 

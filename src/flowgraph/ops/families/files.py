@@ -18,15 +18,13 @@ from flowgraph.ops.signatures import STRINGS
 @file_op("ReadFile", "name: S -> contents: S", lambda node: [TensorType(STRING, ())], S=STRINGS)
 def read_file(folder: Folder, name: Array) -> Array:
     """The bytes of a file in the granted folder, as one string."""
-    return np.array(string_of(folder.path(name.item()).read_bytes()), STRING)
+    return np.array(string_of(folder.file(name.item()).read_bytes()), STRING)
 
 
 @file_op("WriteFile", "name: S, contents: S -> ", lambda node: [], S=STRINGS)
 def write_file(folder: Folder, name: Array, contents: Array) -> tuple[()]:
     """Makes or replaces a file in the granted folder, and makes the folders that lead to it."""
-    path, data = folder.path(name.item()), bytes_of(contents.item())
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
+    folder.path_to_write(name.item()).write_bytes(bytes_of(contents.item()))
     return ()
 
 

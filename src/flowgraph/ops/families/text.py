@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowgraph.ir.arrays import Array
+from flowgraph.ir.arrays import Array, bytes_of
 from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Kernel
@@ -19,14 +19,14 @@ from flowgraph.ops.registry import kernel, prepared
 from flowgraph.ops.signatures import own_op
 
 
-def _mapped(function: Callable[[Any], Any], texts: Array, dtype: Any) -> Array:
+def mapped(function: Callable[[Any], Any], texts: Array, dtype: Any) -> Array:
     return np.fromiter(map(function, texts.flat), dtype, texts.size).reshape(texts.shape)
 
 
 def _tabulated(split: Callable[[str], list[str]], texts: Array, padding: str) -> tuple[Array, Array]:
     """The pieces of each text along a new axis, and their numbers."""
-    pieces = _mapped(split, texts, object)
-    counts = _mapped(len, pieces, np.int64)
+    pieces = mapped(split, texts, object)
+    counts = mapped(len, pieces, np.int64)
     table = np.full((*texts.shape, counts.max(initial=0)), padding, STRING)
     table[np.arange(table.shape[-1]) < counts[..., None]] = np.fromiter(chain.from_iterable(pieces.flat), STRING)
     return table, counts
@@ -45,7 +45,7 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
     return _tabulated(split, x, "")
 
 
-def _compiled(pattern: str, *, longest: bool = False) -> Any:
+def compiled(pattern: str | bytes, *, longest: bool = False) -> Any:
     import re2  # Python's own `re` has another syntax, and takes exponential time on some patterns.
 
     options = re2.Options()
@@ -58,8 +58,8 @@ def _compiled(pattern: str, *, longest: bool = False) -> Any:
 
 @prepared("RegexFullMatch")
 def regex_full_match(node: Node) -> Kernel:
-    pattern = _compiled(node.attributes.get("pattern", ""))
-    return lambda x: _mapped(lambda text: pattern.fullmatch(text) is not None, x, bool)
+    pattern = compiled(node.attributes.get("pattern", ""))
+    return lambda x: mapped(lambda text: pattern.fullmatch(bytes_of(text)) is not None, x, bool)
 
 
 def _tokens_type(node: Node) -> list[Type]:
@@ -75,7 +75,7 @@ def tokenizer(
     if bool(separators) == bool(tokenexp):
         raise ValueError("it needs either separators or tokenexp")
     expression = "(?s)." if separators == ("",) else tokenexp
-    patterns = [_compiled(each, longest=True) for each in ([expression] if expression else separators)]
+    patterns = [compiled(each, longest=True) for each in ([expression] if expression else separators)]
 
     def split(text: str) -> list[str]:
         tokens = [text]
@@ -119,8 +119,8 @@ def string_normalizer(node: Node) -> Kernel:
     def run(x: Array) -> Array:
         if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
             raise ValueError(f"the shape must be [C] or [1, C], but is {list(x.shape)}")
-        kept = x[_mapped(lambda text: fold(text) not in stopwords, x, bool)]
-        return (_mapped(change, kept, STRING) if kept.size else np.array([""], STRING)).reshape(*x.shape[:-1], -1)
+        kept = x[mapped(lambda text: fold(text) not in stopwords, x, bool)]
+        return (mapped(change, kept, STRING) if kept.size else np.array([""], STRING)).reshape(*x.shape[:-1], -1)
 
     return run
 

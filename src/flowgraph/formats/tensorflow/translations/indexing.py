@@ -165,18 +165,25 @@ def _list_diff(t: Site, x: Value, y: Value, *, out_idx: str = "int32") -> Any:
     return t.op("Gather", x, places), t.cast(places, out_idx)
 
 
-@translates("Bincount DenseBincount")
-def _count(t: Site, x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Any:
-    if t.record.op == "DenseBincount" and t.rank(x) != 1:
-        raise BuildError("its input must be known to be a vector")
-    ids = t.flat(x)
+def counts(t: Site, x: Value, size: Value, weights: Value, is_binary: bool, rows: Any = 0, height: Any = 1) -> Any:
+    """How often each number below `size` is in `x`, in a flat table with a row for each of `rows`."""
+    ids, size, total = t.int64(t.flat(x)), t.int64(size), t.int64(size) * height
     # Without weights each entry counts once.
     shares = t.op("Pad", t.flat(weights), t.vector(0, t.op("Size", x) - t.op("Size", weights)), t.like(1, weights))
-    bins = t.op("Where", ids < 0, t.cast(size, t.dtype(x)), t.op("Where", ids < size, ids, -1))
-    counted = _unsorted_segments(
-        "add", t, t.full(t.sizes(ids), 1, t.dtype(weights)) if binary_output else shares, bins, size
-    )
-    return np.minimum(counted, 1) if binary_output else counted
+    bins = t.op("Where", ids < 0, total, t.op("Where", ids < size, rows * size + ids, -1))
+    ones = t.full(t.sizes(ids), 1, t.dtype(weights))
+    counted = _unsorted_segments("add", t, ones if is_binary else shares, bins, total)
+    return np.minimum(counted, 1) if is_binary else counted
+
+
+@translates("Bincount DenseBincount")
+def _count(t: Site, x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Any:
+    if t.record.op == "Bincount" or t.rank(x) in (0, 1):
+        return counts(t, x, size, weights, binary_output)
+    # A vector is a matrix of one row.
+    outer = t.sizes(x, 0, -1)
+    rows = t.count_to(t.op("Size", x)) // np.maximum(t.sizes(x, -1).prod(), 1)
+    return t.reshape(counts(t, x, size, weights, binary_output, rows, outer.prod()), outer, size)
 
 
 @translates("HistogramFixedWidth")
