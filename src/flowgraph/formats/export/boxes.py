@@ -59,8 +59,10 @@ def box(b: Draft, content: Value | Items | None = None) -> Value:
     if not isinstance(content, Items):
         return b.zeros([0], _FLAT.dtype) if content is None else _written(b, content)
 
+    assert isinstance(content, Ragged)
+
     def trip(at: Value, state: list[Value]) -> tuple[None, list[Value]]:
-        return None, [b.op("Concat", state[0], _written(b, b.op("SequenceAt", content.store, at)), axis=0)]
+        return None, [b.op("Concat", state[0], _written(b, content.piece(at)), axis=0)]
 
     count = b.op("SequenceLength", content.store)
     start = b.op("Concat", *(_written(b, each) for each in (content.marks, content.element_shape, count)), axis=0)
@@ -106,8 +108,9 @@ def _read_list(b: Draft, flat: Value, dtype: DType) -> Ragged:
 
     def trip(_: Value, state: list[Value]) -> tuple[None, list[Value]]:
         item, end = _read(b, flat, state[0], dtype)
-        return None, [end, b.op("SequenceInsert", state[1], item)]
+        return None, [end, b.op("SequenceInsert", state[1], item), b.op("SequenceInsert", state[2], b.shape(item))]
 
-    initial = [at, b.op("SequenceEmpty", dtype=dtype)]
-    _, store = b.loop(b.scalar(count), None, initial, [COUNT, SequenceType(TensorType(dtype))], trip)
-    return Ragged(b, dtype, store, marks.ravel(), element_shape)
+    initial = [at, *(b.op("SequenceEmpty", dtype=each) for each in (dtype, INT64))]
+    types: list[Type] = [COUNT, *(SequenceType(TensorType(each)) for each in (dtype, INT64))]
+    _, store, shapes = b.loop(b.scalar(count), None, initial, types, trip)
+    return Ragged(b, dtype, store, marks.ravel(), element_shape, shapes=shapes)

@@ -15,17 +15,17 @@ from flowgraph.ir.graph import Value
 _PAST_ANY_END = 2**62
 
 
-def _positions(indices: Value) -> Any:
+def positions_of(indices: Value) -> Any:
     """ONNX counts a negative index from the end. In a list it is out of bounds."""
     indices = indices.astype(INT64)
     return indices if counts_up(indices) else np.where(indices < 0, _PAST_ANY_END, indices)
 
 
 def _position(items: Items, index: Value) -> Any:
-    return _positions(items.b.scalar(index))
+    return positions_of(items.b.scalar(index))
 
 
-def _grown(items: Items, positions: Value) -> Items:
+def grown(items: Items, positions: Value) -> Items:
     """The list, long enough to have the positions."""
     b = items.b
     needed = b.size(positions) if counts_up(positions) else b.vector(-1, positions).max() + 1
@@ -41,22 +41,24 @@ def _new(
 
 def _split(form: type[Items], b: Draft, element: DType, tensor: Value, lengths: Value) -> Items:
     pieces = b.op("SplitToSequence", tensor, lengths.astype(INT64))
-    return Ragged.of_sequence(b, element, pieces, b.vector(-1, b.shape(tensor)[1:]))
+    rest = b.shape(tensor)[1:]
+    table = b.op("Concat", lengths.astype(INT64)[:, None], b.op("Expand", rest, b.vector(b.size(lengths), 1)), axis=1)
+    return Ragged.of_sequence(b, element, pieces, table, b.vector(-1, rest))
 
 
 def _set(items: Items, index: Value, item: Value, *, grow: int, once: int) -> Items:
     at = _position(items, index)
-    return (_grown(items, at) if grow else items).put(at, item)
+    return (grown(items, at) if grow else items).put(at, item)
 
 
 def _add_at(items: Items, index: Value, item: Value) -> Items:
     at = _position(items, index)
-    return _grown(items, at).added(at, item)
+    return grown(items, at).added(at, item)
 
 
 def scatter(items: Items, indices: Value, rows: Value, *, grow: int = 0, once: int = 0, add: int = 0) -> Items:
-    positions = _positions(indices)
-    items = _grown(items, positions) if grow else items
+    positions = positions_of(indices)
+    items = grown(items, positions) if grow else items
     return items.scattered(positions, rows, add=bool(add), distinct=bool(once))
 
 
@@ -108,7 +110,7 @@ USES: dict[str, Callable[..., Any]] = {
     "flowgraph.ListAppend": lambda items, item: items.resized(items.length + 1).put(items.length, item),
     "flowgraph.ListAddAt": _add_at,
     "flowgraph.ListStack": lambda items, hint=None: items.stacked(hint),
-    "flowgraph.ListGather": lambda items, indices, hint=None: items.gathered(_positions(indices), hint),
+    "flowgraph.ListGather": lambda items, indices, hint=None: items.gathered(positions_of(indices), hint),
     "flowgraph.ListScatter": scatter,
     "flowgraph.ListConcat": _concat,
     "flowgraph.ListSum": _sum,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from flowgraph.formats.export.draft import Draft
 from flowgraph.ir.dtypes import BOOL, INT64, DType
@@ -59,8 +59,12 @@ class Items(ABC):
     def parts(self) -> list[Value]:
         return [self.store, self.marks, self.element_shape]
 
+    @classmethod
+    def of_parts(cls, b: Draft, dtype: DType, parts: Sequence[Value]) -> Self:
+        return cls(b, dtype, parts[0], parts[1], parts[2])
+
     def with_parts(self, parts: Sequence[Value]) -> Self:
-        return type(self)(self.b, self.dtype, parts[0], parts[1], parts[2])
+        return self.of_parts(self.b, self.dtype, parts)
 
     @property
     def length(self) -> Value:
@@ -202,39 +206,75 @@ class Packed(Items):
 
 @frozen(eq=False)
 class Ragged(Items):
-    """The store is a sequence in the order of writing. An element's mark is its place there, counted from 1."""
+    """The store is a sequence in the order of writing. An element's mark is its place there, counted from 1.
+
+    The shapes are kept apart from the pieces, since ONNX can split a vector into many pieces but not reshape them all.
+    """
+
+    shapes: Value = field(kw_only=True)
 
     @classmethod
     def types(cls, dtype: DType) -> list[Type]:
-        return [SequenceType(TensorType(dtype)), TensorType(INT64, (None,)), TensorType(INT64)]
+        shapes = SequenceType(TensorType(INT64, (None,)))
+        return [SequenceType(TensorType(dtype)), TensorType(INT64, (None,)), TensorType(INT64), shapes]
 
     @classmethod
     def new(cls, b: Draft, dtype: DType, length: Value, element_shape: Value) -> Self:
-        return cls(b, dtype, b.op("SequenceEmpty", dtype=dtype), b.zeros(b.vector(length), INT64), element_shape)
+        store, shapes = (b.op("SequenceEmpty", dtype=each) for each in (dtype, INT64))
+        return cls(b, dtype, store, b.zeros(b.vector(length), INT64), element_shape, shapes=shapes)
 
     @classmethod
     def of_rows(cls, b: Draft, dtype: DType, rows: Value) -> Self:
-        return cls.of_sequence(b, dtype, b.op("SplitToSequence", rows, keepdims=0), b.shape(rows)[1:])
+        shape = b.shape(rows)
+        table = b.op("Expand", shape[1:], b.vector(shape[:1], 1))
+        return cls.of_sequence(b, dtype, b.op("SplitToSequence", rows, keepdims=0), table, shape[1:])
 
     @classmethod
-    def of_sequence(cls, b: Draft, dtype: DType, sequence: Value, element_shape: Value) -> Self:
-        return cls(b, dtype, sequence, b.range(b.op("SequenceLength", sequence)) + 1, element_shape, is_full=True)
+    def of_sequence(cls, b: Draft, dtype: DType, sequence: Value, table: Value, element_shape: Value) -> Self:
+        """`table` has the shape of each element as a row."""
+        marks, shapes = b.range(b.shape(table)[0]) + 1, b.op("SplitToSequence", table, keepdims=0)
+        return cls(b, dtype, sequence, marks, element_shape, is_full=True, shapes=shapes)
+
+    @classmethod
+    def of_parts(cls, b: Draft, dtype: DType, parts: Sequence[Value]) -> Self:
+        return cls(b, dtype, parts[0], parts[1], parts[2], shapes=parts[3])
+
+    @property
+    def parts(self) -> list[Value]:
+        return [self.store, self.marks, self.element_shape, self.shapes]
+
+    def piece(self, place: Value) -> Value:
+        piece: Value = self.b.op("SequenceAt", self.store, place).reshape(self.b.op("SequenceAt", self.shapes, place))
+        return piece
 
     def item(self, at: Value) -> Value:
-        item: Value = self.b.op("SequenceAt", self.store, self.marks[at] - 1)
-        return item
+        return self.piece(self.marks[at] - 1)
 
     def put(self, at: Value, item: Value) -> Self:
-        b, mark = self.b, self.marks[at]
+        b, mark, shape = self.b, self.marks[at], self.b.shape(item)
+        pairs = ((self.store, item), (self.shapes, shape))
 
         def replace() -> list[Value]:
-            return [b.op("SequenceInsert", b.op("SequenceErase", self.store, mark - 1), item, mark - 1), mark]
+            erased = ((b.op("SequenceErase", held, mark - 1), new) for held, new in pairs)
+            return [*(b.op("SequenceInsert", *pair, mark - 1) for pair in erased), mark]
 
         def append() -> list[Value]:
-            return [b.op("SequenceInsert", self.store, item), b.op("SequenceLength", self.store) + 1]
+            return [*(b.op("SequenceInsert", *pair) for pair in pairs), b.op("SequenceLength", self.store) + 1]
 
-        store, place = b.branch(mark > 0, replace, append)
-        return self.with_parts([store, b.op("ScatterElements", self.marks, at[None], place[None]), b.shape(item)])
+        store, shapes, place = b.branch(mark > 0, replace, append)
+        return self.with_parts([store, b.op("ScatterElements", self.marks, at[None], place[None]), shape, shapes])
+
+    def with_pieces(self, positions: Value, store: Value, shapes: Value) -> Self:
+        """Adds the pieces of another store. If no two meet, and none meets an element, that store is taken whole."""
+        b, count = self.b, self.b.size(positions)
+        marks = b.op("ScatterElements", self.marks, positions, b.range(count) + 1)
+        whole = self.with_parts([store, marks, b.op("SequenceAt", shapes, -1), shapes])
+        is_all = ~self.marks.any() & ((marks > 0).sum() == count)
+
+        def one_by_one() -> list[Value]:
+            return self.folded(count, lambda items, k: items.added(positions[k], whole.piece(k))).parts
+
+        return self.with_parts(b.branch(is_all, lambda: whole.parts, one_by_one))
 
     def resized(self, length: Value) -> Self:
         return evolve(self, marks=_with_length(self.b, self.marks, length), is_full=False)

@@ -10,6 +10,7 @@ from flowgraph.ir.dtypes import INT32, INT64
 from flowgraph.ir.types import TensorType
 
 APPEND, SET, ADD_AT = "flowgraph.ListAppend", "flowgraph.ListSet", "flowgraph.ListAddAt"
+LENGTH = "flowgraph.ListLength"
 # For each comparison, whether its first operand is the lower one, and whether the two may be equal.
 _ORDERS = {
     "Less": (True, False), "LessOrEqual": (True, True), "Greater": (False, False), "GreaterOrEqual": (False, True),
@@ -75,7 +76,7 @@ class LoopFacts:
         in_head = {var for step in loop.head.steps for var in defined_by(step)}
         lengths: dict[Var | None, list[Apply]] = {}
         for step in (*loop.head.steps, *loop.body.steps):
-            if isinstance(step, Apply) and step.node.kind == "flowgraph.ListLength":
+            if isinstance(step, Apply) and step.node.kind == LENGTH:
                 lengths.setdefault(step.inputs[0], []).append(step)
         found = {}
         for var, following in self._following.items():

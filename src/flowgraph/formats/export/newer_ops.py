@@ -14,7 +14,7 @@ from flowgraph.formats.export.own_ops import is_integer
 from flowgraph.formats.export.rules import again, by_decomposition, by_definition, rewrites
 from flowgraph.ir.dtypes import INT32, INT64
 from flowgraph.ir.graph import Node
-from flowgraph.ir.types import OptionalType, SequenceType, TensorType
+from flowgraph.ir.types import OptionalType
 
 # It had no epsilon.
 rewrites("MeanVarianceNormalization", before=29)(by_definition)
@@ -91,12 +91,3 @@ def _reshape_to_zero(b: Draft, node: Node) -> Any:
     x, shape = node.wired_inputs()
     is_empty = (shape == 0).any() if shape.constant is None else b.literal(0 in shape.constant)
     return b.choose(is_empty, lambda: b.zeros(shape, x.dtype), lambda: b.op("Reshape", x, shape))
-
-
-@rewrites("Identity", before=14)
-def _copy_of_a_sequence(b: Draft, node: Node) -> Any:
-    match node.input(0).type:
-        case SequenceType(TensorType(dtype, shape)):
-            filler = b.zeros([size if isinstance(size, int) else 0 for size in shape or ()], dtype)
-            return b.op("SequenceErase", b.op("SequenceInsert", node.input(0), filler))
-    return None

@@ -13,6 +13,7 @@ from flowgraph.formats.export.own_ops import is_integer
 from flowgraph.formats.export.rules import again, by_decomposition, rewrites
 from flowgraph.ir.dtypes import BOOL, INT32, INT64, name_of
 from flowgraph.ir.graph import Node
+from flowgraph.ir.types import SequenceType, TensorType
 
 _SHORT = "int8 uint8 int16 uint16"
 # Ops, the dtypes that they lack, and a dtype that holds all values of those. The results are converted back.
@@ -188,3 +189,13 @@ def _unique_by_ranks(b: Draft, node: Node) -> Any:
     ranks = np.searchsorted(np.sort(x, None), x)
     _, *others = b.apply(node.op, [ranks], node.attributes, max(len(node.outputs), 2))
     return [x.take(others[0], node.attributes.get("axis")), *others][: len(node.outputs)]
+
+
+@rewrites("Identity")
+def _copy_of_a_sequence(b: Draft, node: Node) -> Any:
+    """onnxruntime's Identity copies every element, while these share them. Opset 13 has none for sequences."""
+    match node.input(0).type:
+        case SequenceType(TensorType(dtype, shape)):
+            filler = b.zeros([size if isinstance(size, int) else 0 for size in shape or ()], dtype)
+            return b.op("SequenceErase", b.op("SequenceInsert", node.input(0), filler))
+    return None

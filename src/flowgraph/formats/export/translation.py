@@ -9,21 +9,23 @@ from operator import and_
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 
-from flowgraph.control.structured import Apply, Block, Branch, Loop, Program, Step, Var, defined_by, walk
+from flowgraph.control.structured import Apply, Block, Branch, Loop, Program, Step, Var, defined_by, read_by, walk
 from flowgraph.formats.export import list_ops
 from flowgraph.formats.export.boxes import box, unbox
 from flowgraph.formats.export.draft import Draft, DraftBody, Inexpressible
 from flowgraph.formats.export.effects import CHECK
 from flowgraph.formats.export.families import BOX, UNBOX
+from flowgraph.formats.export.journals import Journal, only_written
 from flowgraph.formats.export.lists import Items, Packed
-from flowgraph.formats.export.loops import ADD_AT, APPEND, Filling, Gap, LoopFacts
+from flowgraph.formats.export.loops import ADD_AT, APPEND, LENGTH, Filling, Gap, LoopFacts
 from flowgraph.formats.export.variables import Variables, element_dtype
 from flowgraph.ir.dtypes import INT32, INT64
 from flowgraph.ir.errors import FileError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.inference import Facts
-from flowgraph.ir.types import TensorType, fixed_shape, outline
+from flowgraph.ir.types import ListType, TensorType, fixed_shape, outline
 
 PASSED_ON = frozenset({"Identity", "flowgraph.StopGradient", "flowgraph.EnsureShape"})
 
@@ -37,8 +39,10 @@ def translate(b: Draft, program: Program, passed: Var | None, tick: Callable[[],
         for var, value in zip(program.inputs, inputs):
             variables[var] = value
         translator.run(program.block.steps)
-        held = [variables[var] for var in program.block.results if var is not None]
-        outputs = [each.as_sequence() if isinstance(each, Items) else each for each in held]
+        outputs = [
+            held.as_sequence() if isinstance(held := variables[var], Items) else variables.tensor(var)
+            for var in filter(None, program.block.results)
+        ]
         return outputs if passed is None else _after(b, variables.tensor(passed), outputs)
 
     return b.body([var.type for var in program.inputs], main)
@@ -69,11 +73,7 @@ class _Translator:
                 elif isinstance(step, Branch):
                     self._branch(step)
                 elif isinstance(step, Loop):
-                    facts = LoopFacts(step)
-                    if facts.has_simple_head():
-                        self._plain_loop(step, facts)
-                    else:
-                        self._general_loop(step)
+                    self._loop(step)
             self.tick()
 
     def _blaming(self, step: Step) -> AbstractContextManager[None]:
@@ -113,6 +113,10 @@ class _Translator:
         if kind in list_ops.MAKERS:
             made = step.outputs[0]
             return list_ops.MAKERS[kind](self.variables.form(made), b, element_dtype(made), *inputs, **attributes)
+        if inputs and isinstance(inputs[0], Journal):
+            if kind == LENGTH:
+                return self.variables.journaled[read_by(step)[0]].length + inputs[0].count
+            return inputs[0].noted(inputs[-1], inputs[1] if kind == ADD_AT else None)
         if kind in list_ops.USES:
             return list_ops.USES[kind](*inputs, **attributes)
         if any(isinstance(each, Items) for each in inputs):
@@ -125,6 +129,31 @@ class _Translator:
     def _branch(self, branch: Branch) -> None:
         then, otherwise = (partial(self._results, arm, branch.outputs) for arm in (branch.then, branch.otherwise))
         self.variables.bind(branch.outputs, self.b.branch(self._test(branch.test), then, otherwise))
+
+    def _loop(self, loop: Loop) -> None:
+        """A list that the loop only writes becomes a scan output if it can, and else a journal."""
+        variables, facts = self.variables, LoopFacts(loop)
+        is_plain = facts.has_simple_head()
+        fillings = {
+            var: each for var, each in facts.fillings().items() if is_plain and variables.carrier(var) is Packed
+        }
+        journals: list[tuple[str, set[Var]]] = []
+        initial = list(loop.initial)
+        for position, (var, first) in enumerate(zip(loop.carried, loop.initial)):
+            may_be_noted = isinstance(var.type, ListType) and var not in fillings and var not in variables.journaled
+            if may_be_noted and first is not None and (found := only_written(loop, var)):
+                journals.append(found)
+                variables.journaled |= dict.fromkeys(found[1], self._list(first))
+                initial[position] = None
+        if is_plain:
+            self._plain_loop(evolve(loop, initial=initial), facts, fillings)
+        else:
+            self._general_loop(evolve(loop, initial=initial))
+        for kind, versions in journals:
+            before = {var: variables.journaled.pop(var) for var in versions}
+            for var in loop.outputs:
+                if var in versions and isinstance(journal := variables[var], Journal):
+                    variables[var] = journal.written_to(before[var], kind)
 
     def _general_loop(self, loop: Loop) -> None:
         """Each trip of the Loop is the head, and an If around the body. The last one only gives the results."""
@@ -139,11 +168,10 @@ class _Translator:
         initial = variables.parts([*loop.initial, *[None] * len(loop.outputs)], state)
         variables.bind(state, self.b.loop(None, self.b.literal(True), initial, variables.types(state), trip))
 
-    def _plain_loop(self, loop: Loop, facts: LoopFacts) -> None:
+    def _plain_loop(self, loop: Loop, facts: LoopFacts, fillings: dict[Var, Filling]) -> None:
         """The head runs once before the Loop. Each trip is the body, and then the head of the next iteration."""
         b, variables = self.b, self.variables
         gaps, tests = facts.tests()
-        fillings = {var: each for var, each in facts.fillings().items() if variables.form(var) is Packed}
         put_off = {step for each in fillings.values() for step in (each.write, *each.lengths)}
         following = {var: new for var, new in zip(loop.carried, loop.body.results) if new is not var}
         changing = [var for var in following if var not in fillings]

@@ -8,12 +8,13 @@ from itertools import islice
 from flowgraph.control.structured import Program, Var
 from flowgraph.formats.export.draft import Draft, Inexpressible
 from flowgraph.formats.export.families import RaggedLists
+from flowgraph.formats.export.journals import Journal
 from flowgraph.formats.export.lists import Items, Packed, Ragged
 from flowgraph.ir.dtypes import INT64, DType
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import ListType, OpaqueType, OptionalType, SequenceType, TensorType, Type
 
-Held = Value | Items
+Held = Value | Items | Journal
 
 
 class Variables:
@@ -22,6 +23,8 @@ class Variables:
     def __init__(self, b: Draft, program: Program) -> None:
         self.b = b
         self._ragged = RaggedLists(program)
+        # The versions of lists that stand for the writes which a loop has made so far, and the list before those.
+        self.journaled: dict[Var, Items] = {}
         self._held: dict[Var, Held] = {}
 
     def __getitem__(self, var: Var) -> Held:
@@ -43,6 +46,9 @@ class Variables:
     def form(self, var: Var) -> type[Items]:
         return Ragged if var in self._ragged else Packed
 
+    def carrier(self, var: Var) -> type[Items | Journal]:
+        return Journal if var in self.journaled else self.form(var)
+
     def types(self, variables: Iterable[Var]) -> list[Type]:
         return [type_ for var in variables for type_ in self._types(var)]
 
@@ -52,7 +58,7 @@ class Variables:
         for var, target in zip(given, targets, strict=True):
             if not isinstance(target.type, OpaqueType):
                 held = self._stand_in(target) if var is None else self[var]
-                parts += held.parts if isinstance(held, Items) else [self._fitted(held, target.type)]
+                parts += [self._fitted(held, target.type)] if isinstance(held, Value) else held.parts
         return parts
 
     def assign(self, given: Sequence[Var | None], targets: Sequence[Var]) -> None:
@@ -65,13 +71,13 @@ class Variables:
         for var in targets:
             own = list(islice(remaining, len(self._types(var))))
             if _is_list(var):
-                self[var] = known.get(var) or self.form(var)(self.b, element_dtype(var), own[0], own[1], own[2])
+                self[var] = known.get(var) or self.carrier(var).of_parts(self.b, element_dtype(var), own)
             elif own:
                 self[var] = own[0]
 
     def _types(self, var: Var) -> list[Type]:
         if _is_list(var):
-            return self.form(var).types(element_dtype(var))
+            return self.carrier(var).types(element_dtype(var))
         return [] if isinstance(var.type, OpaqueType) else [var.type]
 
     def _fitted(self, value: Value, type_: Type) -> Value:
@@ -87,7 +93,7 @@ class Variables:
             case TensorType(dtype, shape):
                 return b.zeros([size if isinstance(size, int) else 0 for size in shape or ()], dtype)
             case ListType():
-                return self.form(var).new(b, element_dtype(var), b.literal(0, INT64), b.literal(-1, INT64))
+                return self.carrier(var).new(b, element_dtype(var), b.literal(0, INT64), b.literal(-1, INT64))
             case SequenceType(TensorType(dtype)):
                 empty: Value = b.op("SequenceEmpty", dtype=dtype)
             case OptionalType(element):
