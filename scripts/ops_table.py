@@ -2,7 +2,10 @@
 
 from itertools import groupby
 from pathlib import Path
+from textwrap import fill
 
+from flowgraph.autodiff.backward import has_rule
+from flowgraph.ir.op import Trait
 from flowgraph.ops import VERSIONS, Op, Parameter, all_ops
 from flowgraph.ops.registry import find
 
@@ -56,6 +59,7 @@ As in onnxruntime, a file may have ImageScaler, LayerNormalization and Simplifie
 | TreeEnsembleRegressor | All votes count, but a leaf that repeats its own id, as skl2onnx writes it, gives it once. |
 | TreeEnsembleRegressor | A target that no leaf votes for has its base value. onnxruntime gives 0. |
 """
+WITHOUT_DERIVATIVE = "Of the ops from floats to floats, a [gradient](gradients.md) cannot pass through these: "
 MARKS = {"single": "", "optional": "?", "variadic": "..."}
 
 
@@ -78,11 +82,22 @@ def row(op: Op) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def may_be_floats(op: Op, parameters: tuple[Parameter, ...]) -> bool:
+    return any("float" in outline for each in parameters for outline in op.schema.constraints.get(each.variable, ()))
+
+
+def lacks_derivative(op: Op) -> bool:
+    is_on_floats = may_be_floats(op, op.schema.inputs) and may_be_floats(op, op.schema.outputs)
+    return is_on_floats and not (has_rule(op) or op.decomposition or op.body or Trait.FORWARDS in op.traits)
+
+
 def page() -> str:
     lines = [INTRODUCTION]
     for domain, ops in groupby((op for op in all_ops() if op.remake is None), lambda op: op.domain):
         lines += [f"## {domain or 'Default domain (ai.onnx)'}\n"]
         lines += ["| Op | Versions | Inputs | Outputs | Attributes |", "| --- " * 5 + "|", *map(row, ops), ""]
+    lacking = [op.name for op in all_ops() if op.remake is None and lacks_derivative(op)]
+    lines += ["## Without a derivative\n", fill(WITHOUT_DERIVATIVE + ", ".join(lacking) + ".", 120), ""]
     return "\n".join(lines)
 
 

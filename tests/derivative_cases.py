@@ -13,6 +13,10 @@ class Input:
         return chance.uniform(self.low, self.high, self.shape) + self.offset
 
 
+class Pieces(Input):
+    """An input that is given as the sequence of its rows."""
+
+
 def small(*shape):
     return Input(*shape, low=-0.6, high=0.6)
 
@@ -33,6 +37,7 @@ CASES = [
     ("Conv", [LINE, small(3, 2, 3), Input(3)], {"pads": [3, 0], "strides": [2]}),
     ("Conv", [IMAGE, small(4, 1, 2, 2)], {"group": 2, "dilations": [2, 1], "strides": [1, 3], "pads": [0, 1, 1, 0]}),
     ("Conv", [small(1, 2, 3, 4, 3), small(1, 2, 2, 3, 1)], {"auto_pad": "SAME_LOWER", "strides": [2, 1, 2]}),
+    ("Conv", [Input(1, 1, 2), small(1, 1, 3)], {}),
     ("ConvTranspose", [LINE, small(2, 3, 2), Input(3)], {"pads": [1, 0], "strides": [3], "output_padding": [2]}),
     ("ConvTranspose", [IMAGE, small(2, 2, 2, 3)], {"group": 2, "dilations": [2, 1], "output_shape": [6, 5]}),
     ("ConvTranspose", [small(1, 1, 2, 2, 2), small(1, 2, 3, 1, 2)], {"auto_pad": "SAME_UPPER", "strides": [2, 1, 2]}),
@@ -108,6 +113,15 @@ CASES = [
     ("DFT", [Input(4, 2, 2), 3, 0], {"inverse": 1}),
     *(("DFT", [Input(1, 3, 2), size], {"inverse": 1, "onesided": 1}) for size in (4, 7)),
     ("STFT", [Input(1, 9, 1), 2, Input(4)], {}),
+    ("SplitToSequence", [LINE, [3, 4]], {"axis": -1}),
+    ("SplitToSequence", [TABLE], {"keepdims": 0}),
+    ("SequenceConstruct", [TABLE, Input(1, 2)], {}),
+    ("SequenceAt", [Pieces(3, 2), -2], {}),
+    *((op, [Pieces(3, 2), *rest], {}) for op, rest in [
+        ("SequenceInsert", [Input(1, 3)]), ("SequenceInsert", [Input(1, 3), -2]),
+        ("SequenceErase", []), ("SequenceErase", [1]),
+    ]),
+    *(("ConcatFromSequence", [Pieces(3, 2)], {"axis": -1, "new_axis": new}) for new in (0, 1)),
     (ML + "Scaler", [TABLE], {"offset": [1.0], "scale": [1.0, 2.0, 0.5]}),
     (ML + "Imputer", [TABLE], {"imputed_value_floats": [1.0], "replaced_value_float": np.nan}),
     *((ML + "Normalizer", [TABLE], {"norm": norm}) for norm in ("MAX", "L2")),

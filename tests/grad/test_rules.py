@@ -96,8 +96,9 @@ CASES = [
 
 
 def test_every_rule_has_a_case():
-    # The rules for lists are covered in test_loops.py.
-    assert (RULES | RESTATEMENTS).keys() - lists.RULES.keys() == {op for op, _, _ in CASES + MODEL_CASES}
+    # These are covered in test_loops.py and test_by_variables.py.
+    elsewhere = {*lists.RULES, "flowgraph.AssignVariable", "flowgraph.ReadVariable"}
+    assert {*RULES, *RESTATEMENTS, "SequenceAt"} - elsewhere == {op for op, _, _ in CASES + MODEL_CASES}
 
 
 @pytest.mark.parametrize("shapes_are_known", [True, False])
@@ -138,6 +139,10 @@ def test_rule(op, operands, attributes, shapes_are_known):
     [
         (lambda x: x.prod(), [0.0, 2, 3], [6, 0, 0]),
         (lambda x: x.prod(), [0.0, 0, 3], [0, 0, 0]),
+        (lambda x: x.cumprod(), [2.0, 0, 3], [1, 8, 0]),
+        (lambda x: np.ones_like(x).at[[1, 1, 1]].multiply(x), [2.0, 0, 3], [0, 6, 0]),
+        (lambda x: np.zeros_like(x).at[[1, 1, 1]].max(x), [3.0, 1, 3], [0.5, 0, 0.5]),
+        (lambda x: np.linalg.det(x[[[0, 1], [2, 2]]]), [2.0, 2, 3], [3, -3, 0]),
         (lambda x: x.max(), [1.0, 3, 3], [0, 0.5, 0.5]),
         (lambda x: x**0.0 + x**2.0, [0.0, 1, -1], [0, 2, -2]),
         (lambda x: np.floor(x) * x, [1.5, 2.5, -0.5], [1, 2, -1]),

@@ -18,8 +18,10 @@ from flowgraph.ir.graph import Value
 from flowgraph.passes import expand
 
 
-def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value], since: int = 0) -> list[Value]:
+def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value], since: int = 0, checkpoint_every: int = 1) -> list[Value]:
     """Tensors from before the node at position `since` count as given, and are read as they are."""
+    if not isinstance(checkpoint_every, int | np.integer) or checkpoint_every < 1:
+        raise BuildError(f"`checkpoint_every` is {checkpoint_every!r:.60}. Give a number of trips, from 1 up.")
     for value in (y, *xs):
         if value.dtype is None or kind_of(value.dtype) != "float":
             raise BuildError(
@@ -33,7 +35,7 @@ def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value], since: int = 0) ->
     expand(region.program, has_derivative)
 
     # Inside a loop that is still open, the graph's own values have provisional types, so they are computed again.
-    replay, reuse = Replay(b, region), scope is None
+    replay, reuse = Replay(b, region, int(checkpoint_every)), scope is None
     replay.run(region.program.block, reuse)
     backward = Backward(replay, active_variables(region.program, region.xs.values()))
     totals = backward.pull_back(region, np.ones_like(y), reuse)

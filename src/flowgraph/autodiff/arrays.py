@@ -163,7 +163,7 @@ def numbered(s: InputSite) -> Any:
     return s.op("Range", 1, s.replay.size(s.var()) + 1, 1).reshape(s.shape())
 
 
-def back_from(s: InputSite, origins: Value) -> Any:
+def back_from(s: InputSite, origins: Any) -> Any:
     """Adds each element of the gradient to the element of the input with that number. Number 0 is none."""
     total = s.op("flowgraph.ScatterAdd", (s.replay.size(s.var()) + 1).reshape(1), origins, s.g)
     return total[1:].reshape(s.shape())

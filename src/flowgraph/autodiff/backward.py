@@ -6,25 +6,50 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
+import numpy as np
 from attrs import evolve
 
-from flowgraph.autodiff import arrays, elementwise, lists, resizing, routines, scatters, solvers, spectra, windows
+from flowgraph.autodiff import (
+    arrays,
+    elementwise,
+    lists,
+    resizing,
+    routines,
+    scatters,
+    sequences,
+    solvers,
+    spectra,
+    windows,
+)
 from flowgraph.autodiff.activity import active_variables
 from flowgraph.autodiff.region import TAP, Region
-from flowgraph.autodiff.replay import Replay
+from flowgraph.autodiff.replay import Replay, Tape
 from flowgraph.autodiff.restated import RESTATEMENTS, is_float, restatement, variable_inputs
 from flowgraph.autodiff.site import InputSite
 from flowgraph.builder.operands import call
 from flowgraph.builder.sugar import empty_list
-from flowgraph.control.structured import Apply, Block, Branch, Loop, Step, Var, defined_by, free_variables, walk
+from flowgraph.control.structured import (
+    Apply,
+    Block,
+    Branch,
+    Loop,
+    Step,
+    Var,
+    defined_by,
+    free_variables,
+    read_by,
+    walk,
+)
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.op import Op, Trait
-from flowgraph.ir.types import ListType, TensorType, fixed_shape, join
+from flowgraph.ir.types import ListType, SequenceType, TensorType, fixed_shape, join
 from flowgraph.passes import expand
 
-_FAMILIES = (arrays, elementwise, lists, resizing, routines, scatters, solvers, spectra, windows)
+_FAMILIES = (arrays, elementwise, lists, resizing, routines, scatters, sequences, solvers, spectra, windows)
 RULES = {kind: rule for family in _FAMILIES for kind, rule in family.RULES.items()}
+# The gradient of an element that these read is added to that of the list in place.
+READS = frozenset({"flowgraph.ListGet", "flowgraph.ListGetOr", "SequenceAt"})
 
 
 class Rows(NamedTuple):
@@ -34,6 +59,8 @@ class Rows(NamedTuple):
     """
 
     of: Var
+    # It is counted from the front.
+    axis: int
 
 
 Key = Var | Rows
@@ -70,13 +97,16 @@ class Backward:
     def add(self, gradients: Gradients, variables: Iterable[Var | None], shares: Iterable[Value | None]) -> None:
         for var, share in zip(variables, shares):
             if var is not None and var in self.active and share is not None:
-                op = "flowgraph.ListSum" if isinstance(var.type, ListType) else "Add"
+                op = "flowgraph.ListSum" if isinstance(var.type, ListType | SequenceType) else "Add"
                 gradients[var] = self.b.op(op, gradients[var], share) if var in gradients else share
 
     def take(self, gradients: Gradients, var: Var) -> Value | None:
         """The whole gradient of a variable, once all that reads it has been through."""
-        if Rows(var) in gradients:
-            gradients[var] = self.b.op("flowgraph.ListAddTo", self.total(gradients, var), gradients.pop(Rows(var)))
+        for axis in range(InputSite.rank_of(var) or 1):
+            if (rows := gradients.pop(Rows(var, axis), None)) is not None:
+                whole = self.total(gradients, var)
+                whole = self.b.op("flowgraph.ListAddTo", np.moveaxis(whole, axis, 0) if axis else whole, rows)
+                gradients[var] = np.moveaxis(whole, 0, axis) if axis else whole
         return gradients.pop(var, None)
 
     def total(self, gradients: Gradients, key: Key) -> Any:
@@ -86,17 +116,20 @@ class Backward:
             return self.replay.zeros(key)
         type_ = key.of.type
         assert isinstance(type_, TensorType)
-        return empty_list(self.b, TensorType(type_.dtype, type_.shape and type_.shape[1:]))
+        return empty_list(
+            self.b, TensorType(type_.dtype, type_.shape and type_.shape[: key.axis] + type_.shape[key.axis + 1 :])
+        )
 
     def _apply(self, step: Apply, grads: list[Value | None], gradients: Gradients) -> None:
         node, site = step.node, InputSite(self.replay, step, 0, grads)
         if node.op is TAP:
             self._tapped[step.outputs[0]] = site.g
             self.add(gradients, step.inputs, grads)
-        elif node.kind in ("flowgraph.ListGet", "flowgraph.ListGetOr") and step.inputs[-1] not in self.active:
-            self._add_at(gradients, site.var(), site.input(1), site.g)
-        elif _reads_a_row(step) and Rows(site.var()) in gradients:
-            self._add_at(gradients, Rows(site.var()), site.input(1).astype("int64") % site.shape()[0], site.g)
+        elif node.kind in READS and step.inputs[-1] not in self.active:
+            position = sequences.position(site, 1) if node.kind == "SequenceAt" else site.input(1)
+            self._add_at(gradients, site.var(), position, site.g)
+        elif (rows := _rows_read_by(step)) is not None and rows in gradients:
+            self._add_at(gradients, rows, site.input(1).astype("int64") % site.shape()[rows.axis], site.g)
         elif node.op.derivative is not None:
             self.add(gradients, step.inputs, self._users_shares(site, node.op.derivative))
         else:
@@ -150,18 +183,19 @@ class Backward:
 
     def _keys(self, step: Step, gradients: Gradients, by_rows: bool) -> list[Key]:
         """The gradients that the inside of a branch or loop adds to. `by_rows` makes it worth starting on `Rows`."""
-        outer = [var for var in free_variables(step) if var in self.active]
-        started = {var for var in outer if Rows(var) in gradients}
-        whole, rows = set[Var | None](), set[Var | None]()
+        outer = dict.fromkeys(var for var in free_variables(step) if var in self.active)
+        whole, sliced = set[Var | None](), list[Rows]()
         for each in walk(Block([step])):
             if isinstance(each, Apply) and not self.active.isdisjoint(each.outputs):
-                is_row = _reads_a_row(each) and (by_rows or each.inputs[0] in started)
-                (rows if is_row else whole).update(each.inputs)
+                if (rows := _rows_read_by(each)) is not None and (by_rows or rows in gradients):
+                    sliced.append(rows)
+                else:
+                    whole.update(each.inputs)
             elif isinstance(each, Branch):
                 whole.update(each.then.results, each.otherwise.results)
             elif isinstance(each, Loop):
                 whole.update(each.head.results, each.body.results, each.initial if each is not step else ())
-        return [*(var for var in outer if var in whole), *(Rows(var) for var in outer if var in rows)]
+        return [*(var for var in outer if var in whole), *(rows for rows in dict.fromkeys(sliced) if rows.of in outer)]
 
     def _branch(self, step: Branch, grads: list[Value | None], gradients: Gradients, reuse: bool) -> None:
         keys = self._keys(step, gradients, by_rows=False)
@@ -191,17 +225,31 @@ class Backward:
             taken: Gradients = {var: each for var in carried if (each := self.take(found, var)) is not None}
             return [*(self.total(taken, var) for var in carried), *(self.total(found, key) for key in outer)]
 
-        def trip(left: Value, *totals: Value) -> Sequence[Value]:
-            left = left - 1
-            self.replay.iteration(loop, left)
-            inner = dict(zip(outer, totals[len(carried) :]))
-            self.add(inner, following, totals)
-            self.block(loop.body, inner)
-            self.block(loop.head, inner)
-            return [left, *state(inner)]
+        def back(start: Any, tape: Tape, totals: Sequence[Value]) -> list[Value]:
+            """Goes through the trips of a tape that begins with trip number `start`."""
 
-        initial = [self.replay.tapes[loop].trips, *state(gradients)]
-        _, *finals = self.b.while_loop(lambda left, *_: left > 0, trip, initial, name=f"{loop.frame}/backward")
+            def trip(left: Value, *totals: Value) -> Sequence[Value]:
+                left = left - 1
+                self.replay.iteration(loop, left, tape, left - start if tape is not whole else left)
+                inner = dict(zip(outer, totals[len(carried) :]))
+                self.add(inner, following, totals)
+                self.block(loop.body, inner)
+                self.block(loop.head, inner)
+                return [left, *state(inner)]
+
+            return self.b.while_loop(
+                lambda left, *_: left > start, trip, [tape.trips, *totals], name=f"{loop.frame}/backward"
+            )
+
+        def stretch(end: Value, *totals: Value) -> list[Value]:
+            return back(*self.replay.since_checkpoint(loop, end), totals)
+
+        whole = self.replay.tapes[loop]
+        if self.replay.checkpoint_every == 1:
+            _, *finals = back(0, whole, state(gradients))
+        else:
+            initial = [whole.trips, *state(gradients)]
+            _, *finals = self.b.while_loop(lambda end, *_: end > 0, stretch, initial, name=f"{loop.frame}/stretches")
         gradients.update(zip(outer, finals[len(carried) :]))
         self.add(gradients, [first for var, first in zip(loop.carried, loop.initial) if var in self.active], finals)
 
@@ -212,10 +260,16 @@ def has_derivative(step: Apply) -> bool:
 
 
 def has_rule(op: Op) -> bool:
-    return op.full_name in RULES or op.full_name in RESTATEMENTS or op.derivative is not None or Trait.FLAT in op.traits
+    is_listed = any(op.full_name in table for table in (RULES, RESTATEMENTS, READS))
+    return is_listed or op.derivative is not None or Trait.FLAT in op.traits
 
 
-def _reads_a_row(step: Apply) -> bool:
-    if step.node.kind != "Gather" or step.node.attributes["axis"] != 0 or (index := step.inputs[1]) is None:
-        return False
-    return index.constant is None and fixed_shape(index.type) == ()
+def _rows_read_by(step: Apply) -> Rows | None:
+    """If a step takes one slice, at a place that may vary."""
+    if step.node.kind != "Gather":
+        return None
+    (data, index), axis = read_by(step), step.node.attributes["axis"]
+    rank = InputSite.rank_of(data)
+    if index.constant is not None or fixed_shape(index.type) != () or (axis and not rank):
+        return None
+    return Rows(data, axis % (rank or 1))

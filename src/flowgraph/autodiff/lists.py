@@ -10,13 +10,13 @@ from flowgraph.autodiff.site import InputSite, Rule
 from flowgraph.ir.graph import Value
 
 
-def _item(s: InputSite, position: Value) -> Any:
+def item(s: InputSite, position: Value) -> Any:
     return s.op("flowgraph.ListGetOr", s.g, position, s.replay.zeros(s.var()))
 
 
 def _list_set(s: InputSite) -> Any:
     if s.index:
-        return _item(s, s.input(1))
+        return item(s, s.input(1))
     # What was overwritten has no effect. If it was unset, nothing reads its gradient anyway.
     return s.g if s["once"] else s.op("flowgraph.ListSet", s.g, s.input(1), s.replay.zeros(s.var(2)), grow=1)
 
@@ -54,8 +54,8 @@ def _list_split(s: InputSite) -> Any:
 # Reads of one element are not here: `backward.py` adds their gradients in place.
 RULES: dict[str, Rule] = {
     "flowgraph.ListSet": _list_set,
-    "flowgraph.ListAppend": lambda s: _item(s, s.replay.length(s.var(0))) if s.index else s.g,
-    "flowgraph.ListAddAt": lambda s: _item(s, s.input(1)) if s.index else s.g,
+    "flowgraph.ListAppend": lambda s: item(s, s.replay.length(s.step)) if s.index else s.g,
+    "flowgraph.ListAddAt": lambda s: item(s, s.input(1)) if s.index else s.g,
     "flowgraph.ListSum": lambda s: s.g,
     "flowgraph.Box": lambda s: s.op("flowgraph.Unbox", s.g, type=s.var().type),
     "flowgraph.Unbox": lambda s: s.op("flowgraph.Box", s.g),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,32 +16,34 @@ def _axis(s: InputSite) -> dict[str, int]:
     return {} if s["axis"] is None else {"axis": s["axis"]}
 
 
-def _at_input(s: InputSite, whole: Any) -> Any:
-    """For each element of the input, that of a tensor like the result at the place where it lands."""
-    return s.op(s.step.node.kind.replace("Scatter", "Gather"), whole, s.input(1), **_axis(s)) if s.index else whole
+def _gathered(s: InputSite, whole: Any) -> Any:
+    """The elements of a tensor like the result on which the updates land."""
+    return s.op(s.step.node.kind.replace("Scatter", "Gather"), whole, s.input(1), **_axis(s))
 
 
 def _scatter(s: InputSite) -> Any:
-    how = s["reduction"]
-    if how == "none":
+    if (how := s["reduction"]) == "none":
         return moved(s)
 
-    def combined(function: Any, reduction: str = "add") -> Any:
-        data, updates = function(s.input(0)), function(s.input(2))
-        return _at_input(s, s.op(s.step.node.kind, data, s.input(1), updates, reduction=reduction, **_axis(s)))
+    def at_input(whole: Any) -> Any:
+        return _gathered(s, whole) if s.index else whole
 
-    g = _at_input(s, s.g)
+    def combined(data: Any, updates: Any, reduction: str = "add") -> Any:
+        return at_input(s.op(s.step.node.kind, data, s.input(1), updates, reduction=reduction, **_axis(s)))
+
+    def over_terms(function: Callable[..., Any], reduction: str = "add") -> Any:
+        return combined(function(s.input(0)), function(s.input(2)), reduction)
+
+    g = at_input(s.g)
     if how == "add":
         return g
     if how == "mean":
-        return g / combined(np.ones_like)
+        return g / over_terms(np.ones_like)
     if how == "mul":
-        return g * product_of_others(s.x, combined, lambda function: combined(function, "mul"))
+        return g * product_of_others(s.x, over_terms, partial(over_terms, reduction="mul"))
     # Those that tie share the gradient.
-    landed = s.op(s.step.node.kind.replace("Scatter", "Gather"), s.y, s.input(1), **_axis(s))
-    hits = [(one == other).astype(s.x.dtype) for one, other in ((s.input(0), s.y), (s.input(2), landed))]
-    count = s.op(s.step.node.kind, hits[0], s.input(1), hits[1], reduction="add", **_axis(s))
-    return g * hits[bool(s.index)] / np.maximum(_at_input(s, count), 1)
+    hits = [each.astype(s.x.dtype) for each in (s.input(0) == s.y, s.input(2) == _gathered(s, s.y))]
+    return g * hits[bool(s.index)] / np.maximum(combined(*hits), 1)
 
 
 RULES: dict[str, Rule] = {"ScatterElements": _scatter, "ScatterND": _scatter}

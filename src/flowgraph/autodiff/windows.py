@@ -64,8 +64,13 @@ def _spread(s: InputSite, g: Any, w: Any, sizes: Sequence[Any], slides: Sequence
     return _framed(s, whole, [each.reach for each in slides], [each.before for each in slides], sizes)
 
 
-def _of_filters(s: InputSite, reached: Any, sizes: Sequence[Any], g: Any, slides: Sequence[Slide]) -> Any:
+def _of_filters(s: InputSite, image: Any, sizes: Sequence[Any], g: Any, slides: Sequence[Slide]) -> Any:
     """A convolution in which the batch takes the place of the channels, and the gradient that of the filters."""
+    # A filter cannot be empty.
+    stops = [each.stops for each in slides]
+    slides = [each._replace(stops=_maximum(each.stops, 1)) for each in slides]
+    g = _framed(s, g, stops, [0] * len(stops), [each.stops for each in slides])
+    reached = _reached(s, image, sizes[2:], slides)
     (batch, channels), group, reach = sizes[:2], s["group"], [each.reach for each in slides]
     swap, steps = (1, 0, *range(2, len(sizes))), _steps(slides)
     apart = reached.reshape(s.vector(batch, group, channels // group, math.prod(reach)))
@@ -86,7 +91,7 @@ def _conv(s: InputSite) -> Any:
     slides = sliding.slides_over(sizes[2:], weights[2:], _window(s), ON_TENSORS)
     if s.index == 0:
         return _spread(s, s.g, s.input(1), sizes[2:], slides, s["group"])
-    return _of_filters(s, _reached(s, s.input(0), sizes[2:], slides), sizes, s.g, slides)
+    return _of_filters(s, s.input(0), sizes, s.g, slides)
 
 
 def _conv_transpose(s: InputSite) -> Any:
@@ -94,10 +99,9 @@ def _conv_transpose(s: InputSite) -> Any:
         return _of_bias(s)
     stops, weights, sizes = (s.sizes(var, _rank(s)) for var in (s.var(0), s.var(1), s.step.outputs[0]))
     slides = sliding.slides_onto(stops[2:], weights[2:], _window(s), ON_TENSORS)
-    reached = _reached(s, s.g, sizes[2:], slides)
     if s.index == 0:
-        return s.op("Conv", reached, s.input(1), group=s["group"], **_steps(slides))
-    return _of_filters(s, reached, sizes, s.input(0), slides)
+        return s.op("Conv", _reached(s, s.g, sizes[2:], slides), s.input(1), group=s["group"], **_steps(slides))
+    return _of_filters(s, s.g, sizes, s.input(0), slides)
 
 
 def _positions(s: InputSite, slide: Slide) -> Any:
@@ -107,9 +111,8 @@ def _positions(s: InputSite, slide: Slide) -> Any:
 
 
 def _columns(s: InputSite) -> Any:
-    if s.var(2).constant is None and (s.rank(2) != 1 or not isinstance(s.sizes(s.var(2), 1)[0], int)):
+    if not isinstance(rank := s.sizes(s.var(2), 1)[0], int):
         raise BuildError("the length of its block_shape is not known")
-    [rank] = s.sizes(s.var(2), 1)
     sizes = s.sizes(s.step.outputs[0], rank + 2)[2:]
     slides = sliding.slides_over(sizes, [s.input(2)[axis] for axis in range(rank)], _window(s), ON_TENSORS)
     patches = _reached(s, s.g, sizes, slides)

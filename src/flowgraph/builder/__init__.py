@@ -19,9 +19,14 @@ class GraphBuilder(Sugar):
     162
     """
 
-    def gradients(self, y: Value | str, xs: Sequence[Value | str], *, name: str = "gradients") -> list[Value]:
-        """The derivatives of the sum of `y` by each of `xs`, through loops and branches, as ordinary ops."""
+    def gradients(
+        self, y: Value | str, xs: Sequence[Value | str], *, checkpoint_every: int = 1, name: str = "gradients"
+    ) -> list[Value]:
+        """The derivatives of the sum of `y` by each of `xs`, through loops and branches, as ordinary ops.
+
+        Loops record their variables once in `checkpoint_every` trips, and compute the others again.
+        """
         from flowgraph.autodiff import gradients
 
         with self.graph.transaction(), self.name_scope(name):
-            return gradients(self, self.graph.value(y), self.graph.values(xs))
+            return gradients(self, self.graph.value(y), self.graph.values(xs), checkpoint_every=checkpoint_every)

@@ -21,11 +21,12 @@ from flowgraph.programs.tracing import kept, trace
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, *, checkpoint_every: int = 1
 ) -> Callable[..., Any]:
     """A function that gives the scalar result of `f`, and its derivatives by the arguments at `argnums`.
 
-    With `has_aux`, `f` returns a pair, whose second part is only passed on.
+    With `has_aux`, `f` returns a pair, whose second part is only passed on. Loops record their variables once
+    in `checkpoint_every` trips, and compute the others again.
     """
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
 
@@ -43,20 +44,22 @@ def value_and_grad(
             raise BuildError(f"With `has_aux` the function must return a pair, and not {result!r:.60}.")
         y = _scalar(b, result[0] if has_aux else result)
         with b.name_scope("gradients"):
-            slopes = wanted.filled(gradients(b, y, xs, since))
+            slopes = wanted.filled(gradients(b, y, xs, since, checkpoint_every))
         return result, slopes[0] if isinstance(argnums, int) else slopes
 
     return transformed(f, both)
 
 
-def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, *, checkpoint_every: int = 1
+) -> Callable[..., Any]:
     """As `value_and_grad`, without the value. With `has_aux` it gives the derivatives and the second part.
 
     >>> import flowgraph as fg
     >>> float(fg.grad(lambda x: x**3)(2.0))
     12.0
     """
-    both = value_and_grad(f, argnums, has_aux)
+    both = value_and_grad(f, argnums, has_aux, checkpoint_every=checkpoint_every)
 
     def slopes(b: GraphBuilder, *arguments: Any, **options: Any) -> Any:
         result, slopes = both(*arguments, **options)

@@ -15,7 +15,7 @@ _OPS = {name.lower(): name for name in ("Relu", "Sigmoid", "HardSigmoid", "Elu",
 
 
 def _activated(b: GraphBuilder, gating: Gating, x: Any) -> Any:
-    function = partial(b.op, _OPS[gating.name]) if gating.name in _OPS else ACTIVATIONS[gating.name][0]
+    function: Any = partial(b.op, _OPS[gating.name]) if gating.name in _OPS else ACTIVATIONS[gating.name][0]
     return function(x if gating.clip is None else x.clip(-gating.clip, gating.clip), **gating.parameters)
 
 
@@ -37,10 +37,10 @@ def _sweep(b: GraphBuilder, step: Step, gates: Any, states: tuple[Any, ...], len
 def _recurrent(kind: str, b: GraphBuilder, *inputs: Any, layout: int, **attributes: Any) -> Any:
     cell = CELLS[kind]
     x, w, r, biases, lengths, *initial, peepholes = (
-        each if each is None else ranked(b, each, rank)
-        for each, rank in zip((*inputs, *[None] * 5), (3, 3, 3, 2, 1, 3, 3, 2))
+        ranked(b, each, rank) for each, rank in zip((*inputs, *[None] * 5), (3, 3, 3, 2, 1, 3, 3, 2))
     )
-    x, *initial = (each.swapaxes(0, 1) if layout and each is not None else each for each in (x, *initial))
+    if layout:
+        x, initial = x.swapaxes(0, 1), [None if each is None else each.swapaxes(0, 1) for each in initial]
     width, lengths = r.shape[1], None if lengths is None else lengths[:, None]
     zeros = b.op("Expand", b.literal(0, x.dtype), np.stack([np.shape(x)[1], np.shape(r)[2]]))
     passes = []

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from flowgraph.builder import GraphBuilder
-from flowgraph.ir.graph import Value
 from flowgraph.ir.types import TensorType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,9 +22,9 @@ def restates(kind: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def ranked(b: GraphBuilder, x: Value, rank: int) -> Any:
-    """An input that the op takes at this rank only."""
-    if x.ndim is not None or x.dtype is None:
+def ranked(b: GraphBuilder, x: Any, rank: int) -> Any:
+    """An input that the op takes at this rank only, or None."""
+    if x is None or x.ndim is not None:
         return x
     return b.op("flowgraph.EnsureShape", x, type=TensorType(x.dtype, (None,) * rank))
 
