@@ -64,14 +64,30 @@ def _spread(s: InputSite, g: Any, w: Any, sizes: Sequence[Any], slides: Sequence
     return _framed(s, whole, [each.reach for each in slides], [each.before for each in slides], sizes)
 
 
+def _positions(s: InputSite, slide: Slide) -> Any:
+    """Where each tap lies in the stretch that is reached, as [taps, stops]."""
+    taps, stops = (s.op("Range", 0, count, 1) for count in (slide.taps, slide.stops))
+    return taps[:, None] * slide.dilation + stops * slide.stride
+
+
+def _patches(s: InputSite, reached: Any, slides: Sequence[Slide]) -> Any:
+    """What the windows read, as [batch, channels, *taps, *stops]."""
+    for axis, slide in enumerate(slides):
+        reached = s.op("Gather", reached, _positions(s, slide), axis=2 + 2 * axis)
+    end = 2 + 2 * len(slides)
+    return s.op("Transpose", reached, perm=(0, 1, *range(2, end, 2), *range(3, end, 2)))
+
+
 def _of_filters(s: InputSite, image: Any, sizes: Sequence[Any], g: Any, slides: Sequence[Slide]) -> Any:
     """A convolution in which the batch takes the place of the channels, and the gradient that of the filters."""
-    # A filter cannot be empty.
-    stops = [each.stops for each in slides]
-    slides = [each._replace(stops=_maximum(each.stops, 1)) for each in slides]
-    g = _framed(s, g, stops, [0] * len(stops), [each.stops for each in slides])
-    reached = _reached(s, image, sizes[2:], slides)
     (batch, channels), group, reach = sizes[:2], s["group"], [each.reach for each in slides]
+    reached, stops = _reached(s, image, sizes[2:], slides), [each.stops for each in slides]
+    if not all(isinstance(each, int) and each for each in stops):
+        # Filters cannot be empty, and each size of them is compiled anew. A product has neither limit.
+        (filters, *one_filter), area = s.sizes(s.var(), len(sizes)), math.prod(stops)
+        columns = _patches(s, reached, slides).reshape(s.vector(batch, group, math.prod(one_filter), area))
+        rows = g.reshape(s.vector(batch, group, filters // group, area))
+        return (rows @ columns.swapaxes(2, 3)).sum(0).reshape(s.shape())
     swap, steps = (1, 0, *range(2, len(sizes))), _steps(slides)
     apart = reached.reshape(s.vector(batch, group, channels // group, math.prod(reach)))
     images = s.op("Transpose", apart, perm=(2, 1, 0, 3)).reshape(s.vector(channels // group, group * batch, *reach))
@@ -104,22 +120,12 @@ def _conv_transpose(s: InputSite) -> Any:
     return _of_filters(s, s.g, sizes, s.input(0), slides)
 
 
-def _positions(s: InputSite, slide: Slide) -> Any:
-    """Where each tap lies in the stretch that is reached, as [taps, stops]."""
-    taps, stops = (s.op("Range", 0, count, 1) for count in (slide.taps, slide.stops))
-    return taps[:, None] * slide.dilation + stops * slide.stride
-
-
 def _columns(s: InputSite) -> Any:
     if not isinstance(rank := s.sizes(s.var(2), 1)[0], int):
         raise BuildError("the length of its block_shape is not known")
     sizes = s.sizes(s.step.outputs[0], rank + 2)[2:]
     slides = sliding.slides_over(sizes, [s.input(2)[axis] for axis in range(rank)], _window(s), ON_TENSORS)
-    patches = _reached(s, s.g, sizes, slides)
-    for axis, slide in enumerate(slides):
-        patches = s.op("Gather", patches, _positions(s, slide), axis=2 + 2 * axis)
-    order = (0, 1, *range(2, 2 + 2 * rank, 2), *range(3, 2 + 2 * rank, 2))
-    return s.op("Transpose", patches, perm=order).reshape(s.shape())
+    return _patches(s, _reached(s, s.g, sizes, slides), slides).reshape(s.shape())
 
 
 def _pool_slides(s: InputSite) -> tuple[list[Any], list[Slide]]:
