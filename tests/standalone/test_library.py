@@ -91,15 +91,16 @@ def test_a_failed_step_is_named_with_its_operands(lookup):
         lookup[1](TABLE, AT, TABLE[:2])
 
 
-def test_outputs_outlast_the_inputs_and_a_failure_and_can_be_fed(lookup):
-    model, at = lookup[1], AT.copy()
-    _, total, same = model.raw(*map(CArray.of, (TABLE, at, TABLE)))
-    at[:] = 99
+@pytest.mark.parametrize("copies", [1, 500])
+def test_outputs_outlast_the_inputs_and_a_failure_and_can_be_fed(lookup, copies):
+    model, at, table = lookup[1], np.tile(AT, copies), np.tile(TABLE, (copies, 1))
+    _, total, same = model.raw(*map(CArray.of, (table, at, table)))
+    at[:] = 9999
     for _ in range(3):
         with pytest.raises(Failed):
             model.raw(total, CArray.of(at), total)
         _, total, same = model.raw(total, same, total)
-    assert_alike([total.copy(), same.copy()], [16 * TABLE, AT])
+    assert_alike([total.copy(), same.copy()], [16 * table, np.tile(AT, copies)])
 
 
 def test_the_ports_are_listed(lookup):

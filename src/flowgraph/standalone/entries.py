@@ -1,7 +1,8 @@
 """The functions that a program calls. They are the compiled code's host, as `exec.native` is under Python.
 
 A session is a context with more words. A run that succeeds copies its outputs and variables into the spare one of two
-banks, and swaps them. So those of the last run can be its inputs, and a run that fails leaves them as they were.
+banks, and swaps them. Large ones keep their blocks instead, out of the context's care. So those of the last run can be
+its inputs, and a run that fails leaves them as they were.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ from flowgraph.standalone.translation import Translated
 _SITES, _STATUS, _SUITS_CPU, _CANCELLED, _TIMEOUT, _DEADLINE, _RUNS, _BANK, _BANK_BYTES, _SPARE, _SPARE_BYTES, _TEXT = (
     range(runtime.CONTEXT_WORDS, runtime.CONTEXT_WORDS + 12)
 )
-# The descriptions of all that the code takes. The words of the draws, and then its results, follow.
+# The descriptions of all that the code takes. The words of the draws, the blocks that are kept, and the results follow.
 _ARGUMENTS = _TEXT + 1 + messages.MOST_BYTES // 8
 # The words of an `fg_array`. The first holds its dtype and its rank.
 _ITS_SHAPE, _ITS_DATA, _ITS_WORDS = 1, 2, 3
@@ -37,6 +38,7 @@ _SEED, _RUN = 0, 3
 _NO_LIMIT = 1 << 62
 # A bank may be so much larger than it need be.
 _SLACK = 1 << 20
+_MOST_COPIED = 1 << 10
 
 Finished = tuple[str, Mapping[str, str]]
 
@@ -70,6 +72,10 @@ def _is_null(pointer: Pointer) -> Register:
     return pointer.word.equals(0)
 
 
+def _keeps_block(array: Pointer) -> Register:
+    return (array[BYTES] > _MOST_COPIED) & array[OWNER].pointer("i64")[runtime.REFERENCES].equals(1)
+
+
 def _aligned(size: Register) -> Register:
     return (size + ALIGNMENT - 1) & -ALIGNMENT
 
@@ -79,7 +85,11 @@ class _Entries:
         self.name, self.model, self.platform, self.data = name, model, platform, DataBlock()
         self.attributes = system.baseline(platform)
         self.first_draw = _ARGUMENTS + ARRAY_WORDS * (len(model.inputs) + len(model.variables) + len(model.draws))
-        self.first_result = self.first_draw + WORDS * len(model.draws)
+        self.first_block, self.kept = (
+            self.first_draw + WORDS * len(model.draws),
+            len(model.outputs) + len(model.variables),
+        )
+        self.first_result = self.first_block + self.kept
         self.words = self.first_result + max(each.module.result_words for each in model.versions)
 
     def functions(self) -> Iterator[Finished]:
@@ -151,8 +161,16 @@ class _Entries:
         session[_RUNS] = 0
         return f.finish(is_public=True)
 
+    def give_back(self, f: Routine, session: Pointer) -> None:
+        """The blocks that the results of the last run have kept."""
+        for position in f.loop(self.kept):
+            with f.when((block := session[position + self.first_block]).differs(0)):
+                runtime.own(f, session, block.pointer("i64"))
+                f.call(session[runtime.RELEASE], "void", session, block.pointer("i64"))
+
     def free(self) -> Finished:
         f, session = self.entry("free")
+        self.give_back(f, session)
         runtime.end_run(f, session, f.number(True, "i1"))
         for each in (session[_BANK].pointer("i8"), session[_SPARE].pointer("i8"), session):
             f.call("free", "void", each)
@@ -295,11 +313,10 @@ class _Entries:
         f, model = Routine("keep", self.attributes), self.model
         session, outputs, end = f.pointer("i64"), f.pointer("i64"), f.variable("i64")
         results, count = session + self.first_result, len(model.outputs)
-        kept = count + len(model.variables)
         end.set(f.number(ALIGNMENT))
-        for position in f.loop(kept):
+        for position in f.loop(self.kept):
             array = results + position * ARRAY_WORDS
-            end.set(end.get() + _aligned(array[BYTES]) + _aligned(array[RANK] * 8))
+            end.set(end.get() + _keeps_block(array).where(0, _aligned(array[BYTES])) + _aligned(array[RANK] * 8))
         size = end.get()
         with f.rarely((size > session[_SPARE_BYTES]) | (session[_SPARE_BYTES] > size * 4 + _SLACK)):
             room = size + (size >> 2)
@@ -310,11 +327,12 @@ class _Entries:
             session[_SPARE], session[_SPARE_BYTES] = bank.word, room
         end.set(_aligned(session[_SPARE]))
         codes = Pointer(f, "i64", self.data.words(list(map(_code_of, model.outputs))))
-        for position in f.loop(kept):
+        for position in f.loop(self.kept):
             array = results + position * ARRAY_WORDS
-            data, shape = end.get(), end.get() + _aligned(array[BYTES])
+            copied = (keeps_block := _keeps_block(array)).where(0, array[BYTES])
+            data, shape = keeps_block.where(array[DATA], end.get()), end.get() + _aligned(copied)
             end.set(shape + _aligned(array[RANK] * 8))
-            f.copy(data.pointer("i8"), array[DATA].pointer("i8"), array[BYTES])
+            f.copy(data.pointer("i8"), array[DATA].pointer("i8"), copied)
             f.copy(shape.pointer("i8"), array[SHAPE].pointer("i8"), array[RANK] * 8)
             for is_output in f.either(position < count):
                 if is_output:
@@ -323,7 +341,14 @@ class _Entries:
                 else:
                     variable = self.argument(session, position - count + len(model.inputs))
                     variable[RANK], variable[SHAPE], variable[DATA] = array[RANK], shape, data
-        for position in f.loop(kept + len(model.draws)):
+        self.give_back(f, session)
+        for position in f.loop(self.kept):
+            array = results + position * ARRAY_WORDS
+            session[position + self.first_block] = (keeps_block := _keeps_block(array)).where(array[OWNER], 0)
+            with f.when(keeps_block):
+                runtime.disown(f, session, array[OWNER].pointer("i64"))
+                array[OWNER] = (session + runtime.BORROWED).word
+        for position in f.loop(self.kept + len(model.draws)):
             f.call(session[runtime.RELEASE], "void", session, results[position * ARRAY_WORDS + OWNER].pointer("i64"))
         for one, other in ((_BANK, _SPARE), (_BANK_BYTES, _SPARE_BYTES)):
             session[one], session[other] = session[other], session[one]

@@ -48,6 +48,15 @@ def _null(f: Routine) -> Register:
     return Register(f, "ptr", 1, "null")
 
 
+def own(f: Routine, context: Pointer, block: Pointer) -> None:
+    """Puts a block into the context's care."""
+    block[_PREVIOUS], block[_NEXT] = 0, (following := context[_BLOCKS])
+    with f.when(following.differs(0)):
+        following.pointer("i64")[_PREVIOUS] = block.word
+    context[_BLOCKS] = block.word
+    context[_HELD] += block[_BYTES]
+
+
 def disown(f: Routine, context: Pointer, block: Pointer) -> None:
     """Takes a block out of the context's care."""
     previous, following = block[_PREVIOUS], block[_NEXT]
@@ -77,22 +86,11 @@ def _allocate(has_huge_pages: bool) -> dict[str, str]:
         page = (raw + _PAGE - 1) & -_PAGE
         f.call("madvise", "i32", page.pointer("i8"), size - _PAGE, f.number(_MADV_HUGEPAGE, "i32"))
     start = (raw + ALIGNMENT - 1) & -ALIGNMENT
-    block, following = start.pointer("i64"), context[_BLOCKS]
-    header = {
-        REFERENCES: 1,
-        END: start + ALIGNMENT + size,
-        RAW: raw,
-        _BYTES: size,
-        _POWER: power,
-        _PREVIOUS: 0,
-        _NEXT: following,
-    }
+    block = start.pointer("i64")
+    header = {REFERENCES: f.number(1), END: start + ALIGNMENT + size, RAW: raw, _BYTES: size, _POWER: power}
     for word, value in header.items():
-        block[word] = value  # type: ignore[assignment]
-    with f.when(following.differs(0)):
-        following.pointer("i64")[_PREVIOUS] = start
-    context[_BLOCKS] = start
-    context[_HELD] += size
+        block[word] = value
+    own(f, context, block)
     return f.finish(block.address, is_public=True)[1]
 
 
