@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from google.protobuf.text_format import MessageToString
 from tensorflow.core.framework.types_pb2 import DataType
 from tensorflow.python.framework import op_def_registry
 
@@ -13,9 +14,16 @@ HEADING = "# `python scripts/tensorflow_signatures.py` generates this file, and 
 
 def word(argument, defaults):
     if argument.type_list_attr:
-        return f"*{argument.type_list_attr}"
+        return f"{argument.name}:*{argument.type_list_attr}"
     count = f"{argument.number_attr}*" if argument.number_attr else ""
-    return count + (argument.type_attr or DataType.Name(argument.type)) + defaults.get(argument.type_attr, "")
+    dtype = argument.type_attr or DataType.Name(argument.type)
+    return f"{argument.name}:{count}{dtype}{defaults.get(argument.type_attr, '')}"
+
+
+def described(attr):
+    default = MessageToString(attr.default_value, as_one_line=True)
+    assert "|" not in default
+    return f"{attr.name}={attr.type} {default}".strip()
 
 
 def line(name):
@@ -28,7 +36,8 @@ def line(name):
         if attr.default_value.type and attr.name not in inferred
     }
     inputs, outputs = ([word(each, defaults) for each in side] for side in (op.input_arg, op.output_arg))
-    return " ".join([name, *inputs, "->", *outputs]) + "\n"
+    attrs = [described(each) for each in op.attr if each.HasField("default_value") or each.type.startswith("list")]
+    return " | ".join([" ".join([name, *inputs, "=>" if op.is_stateful else "->", *outputs]), *attrs]) + "\n"
 
 
 def table():

@@ -9,10 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from google.protobuf import text_format
 from google.protobuf.duration_pb2 import Duration
+from graphdef_text import const, node, placeholder
 
-from flowgraph.capi.dropin import descriptions, graphs, sessions
+import flowgraph as fg
+from flowgraph.capi.dropin import descriptions, extending, graphs, sessions
+from flowgraph.formats.tensorflow import GraphDef
 
 TOUR = "tests/capi/programs/tensorflow_tour.c"
 ATTRS = "Bool Float FloatList FuncName Int IntList Shape ShapeList String StringList Tensor Type TypeList"
@@ -44,6 +49,10 @@ def test_one_series_of_calls_has_the_same_outcome_with_either_library(hosts, rea
     for part, expected in theirs.items():
         assert isinstance(expected, list), f"TensorFlow did not get through {part}"
         assert ours[part] == expected, part
+    # The slope of (8 x)^2, and then four steps that each halve a variable.
+    slope, *steps = ours["beyond_tensorflow"]
+    assert slope == [["float32", [1, 2], [128, 256]]]
+    assert [each[0][2] for pair in steps for each in pair] == [[1.5 / 2**k, -2 / 2**k] for k in range(1, 5)]
 
 
 @pytest.mark.parametrize(("how", "status"), [("quietly", 0), ("loudly", -signal.SIGABRT)])
@@ -128,6 +137,42 @@ def test_a_config_sets_the_threads(given, threads):
     config = memoryview(Duration(nanos=given).SerializeToString())
     runner = sessions.tf_session_new(graphs.tf_graph_new(), descriptions.tf_setting(config, 2))
     assert runner.session().threads == threads
+
+
+def holding(*nodes):
+    graph = graphs.tf_graph_new()
+    graph.append(text_format.Parse("".join(nodes), GraphDef()).node)
+    return graph
+
+
+def test_the_gradient_by_a_handle_is_that_by_its_variable():
+    single = "type: DT_FLOAT"
+    graph = holding(
+        node("v", "VarHandleOp", dtype=single, shape="shape {}"), const("three", 3.0),
+        node("start", "AssignVariableOp", "v three", dtype=single), node("read", "ReadVariableOp", "v", dtype=single),
+        node("y", "Square", "read", T=single),
+    )  # fmt: skip
+    extending.tf_add_gradients(graph, None, ["y:0"], [], ["v:0"])
+    runner = sessions.tf_session_new(graph, 1)
+    sessions.tf_run(runner, [], [], ["^start"], None)
+    assert sessions.tf_run(runner, [], [], ["gradients/all:0"], None)[0].data == np.float32(6)
+
+
+def test_a_gradient_that_cannot_be_taken_adds_nothing():
+    graph = holding(placeholder("x", "int32"), node("y", "Neg", "x", T="type: DT_INT32"))
+    with pytest.raises(fg.Error, match="Gradients are of floats"):
+        extending.tf_add_gradients(graph, None, ["y:0"], [], ["x:0"])
+    assert list(graph.positions) == ["x", "y"]
+
+
+def test_only_small_graphs_without_state_share_their_translation():
+    def is_shared(*nodes):
+        first, second = (sessions.tf_session_new(holding(*nodes), 1) for _ in range(2))
+        return first.session(may_share=True) is second.session(may_share=True)
+
+    assert is_shared(const("c", [2]))
+    assert not is_shared(const("c", list(range(10_000))))
+    assert not is_shared(const("c", [2]), node("r", "RandomUniform", "c", dtype="type: DT_FLOAT"))
 
 
 def packed(layout, *numbers):

@@ -51,7 +51,7 @@ def test_no_name_leads_out(folder, name):
     assert (folder.parent / "granted2").read_text() == "private"
 
 
-@pytest.mark.parametrize(("name", "cause"), [("absent", "No such file"), (".", "directory"), ("a\0", "null")])
+@pytest.mark.parametrize(("name", "cause"), [("absent", "No such file"), (".", "not a regular file"), ("a\0", "null")])
 def test_a_file_that_cannot_be_read(folder, name, cause):
     with pytest.raises(fg.Error, match=f"ReadFile.*{cause}"):
         fg.Session(copier(), folder=folder).run("copy", [name, "b"])

@@ -18,7 +18,14 @@ from flowgraph.ir.graph import Value
 from flowgraph.passes import expand
 
 
-def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value], since: int = 0, checkpoint_every: int = 1) -> list[Value]:
+def gradients(
+    b: GraphBuilder,
+    y: Value,
+    xs: Sequence[Value],
+    since: int = 0,
+    checkpoint_every: int = 1,
+    weights: Value | None = None,
+) -> list[Value]:
     """Tensors from before the node at position `since` count as given, and are read as they are."""
     if not isinstance(checkpoint_every, int | np.integer) or checkpoint_every < 1:
         raise BuildError(f"`checkpoint_every` is {checkpoint_every!r:.60}. Give a number of trips, from 1 up.")
@@ -38,7 +45,8 @@ def gradients(b: GraphBuilder, y: Value, xs: Sequence[Value], since: int = 0, ch
     replay, reuse = Replay(b, region, int(checkpoint_every)), scope is None
     replay.run(region.program.block, reuse)
     backward = Backward(replay, active_variables(region.program, region.xs.values()))
-    totals = backward.pull_back(region, np.ones_like(y), reuse)
+    seed = np.ones_like(y) if weights is None else b.op("Expand", weights.astype(y.dtype), b.op("Shape", y))
+    totals = backward.pull_back(region, seed, reuse)
     guards = [b.op("flowgraph.Expect", value, values=[value.constant], name=value.name) for value in region.fixed]
     results = [
         b.identity(totals[x] if x in totals else np.zeros_like(x), name=x.name, control=guards) for x in captured

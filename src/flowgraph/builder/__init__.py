@@ -20,13 +20,20 @@ class GraphBuilder(Sugar):
     """
 
     def gradients(
-        self, y: Value | str, xs: Sequence[Value | str], *, checkpoint_every: int = 1, name: str = "gradients"
+        self,
+        y: Value | str,
+        xs: Sequence[Value | str],
+        *,
+        weights: Value | None = None,
+        checkpoint_every: int = 1,
+        name: str = "gradients",
     ) -> list[Value]:
         """The derivatives of the sum of `y` by each of `xs`, through loops and branches, as ordinary ops.
 
+        `weights` say how much each element of `y` counts in that sum. They are held fixed.
         Loops record their variables once in `checkpoint_every` trips, and compute the others again.
         """
         from flowgraph.autodiff import gradients
 
         with self.graph.transaction(), self.name_scope(name):
-            return gradients(self, self.graph.value(y), self.graph.values(xs), checkpoint_every=checkpoint_every)
+            return gradients(self, self.graph.value(y), self.graph.values(xs), 0, checkpoint_every, weights)

@@ -57,7 +57,7 @@ class Spelling(NamedTuple):
 
 
 PUBLIC_HANDLES = ("graph", "attributes", "session", "value")
-HANDLES = (*PUBLIC_HANDLES, "tf_graph", "tf_description", "tf_options", "tf_session")
+HANDLES = (*PUBLIC_HANDLES, "tf_graph", "tf_description", "tf_options", "tf_session", "tf_function")
 # Handles come first, since the position of one's type is part of it.
 TYPES = {
     **{kind: Spelling(f"fg_{kind}", f"fg_{kind}") for kind in HANDLES},
@@ -293,6 +293,7 @@ PRIVATE = {
         Function("tf_source", "graph: tf_graph, name: text, index: int64 -> position: int64, port: int64"),
         Function("tf_dtype", "graph: tf_graph, tensor: text -> dtype: int32"),
         Function("tf_shape", "graph: tf_graph, tensor: text, capacity: int64 -> rank: int64, shape: int64[capacity]"),
+        Function("tf_set_shape", "graph: tf_graph, tensor: text, sizes: int64[rank], rank: int64"),
         Function("tf_update_edge", "graph: tf_graph, name: text, index: int64, source: text"),
         Function("tf_export", "graph: tf_graph -> bytes: value"),
     ),
@@ -310,6 +311,53 @@ PRIVATE = {
             "session: tf_session, folder: text, tags: text[tag_count], tag_count: int64 -> meta_graph: value",
         ),
     ),
+    "dropin.queries": (
+        Function(
+            "tf_attr_metadata", "graph: tf_graph, name: text, key: text -> length: int64, type: int64, total: int64"
+        ),
+        Function("tf_attr_length", "graph: tf_graph, name: text, key: text, field: text -> length: int64"),
+        Function(
+            "tf_attr_item",
+            "graph: tf_graph, name: text, key: text, field: text, index: int64, as_message: int32 -> item: value",
+        ),
+        Function("tf_attr_message", "graph: tf_graph, name: text, key: text -> bytes: value"),
+        Function("tf_attr_count", "graph: tf_graph, name: text -> count: int64"),
+        Function("tf_attr_name", "graph: tf_graph, name: text, index: int64 -> key: text"),
+        Function("tf_node_message", "graph: tf_graph, name: text -> bytes: value"),
+        Function("tf_device", "graph: tf_graph, name: text -> device: text"),
+        Function("tf_list_length", "graph: tf_graph, name: text, parameter: text, of_outputs: int32 -> length: int64"),
+        Function("tf_readers", "graph: tf_graph, source: text -> pairs: value"),
+        Function("tf_controls", "graph: tf_graph, source: text -> pairs: value"),
+    ),
+    "dropin.extending": (
+        Function(
+            "tf_finish_while",
+            "graph: tf_graph, name: text, firsts: text[count], test: tf_graph, tested: text[count], condition: text, "
+            "body: tf_graph, given: text[count], nexts: text[count], count: int64 -> exits: int64[count]",
+        ),
+        Function(
+            "tf_add_gradients",
+            "graph: tf_graph, prefix: text?, ys: text[y_count], y_count: int64, weights: text[weight_count], "
+            "weight_count: int64, xs: text[x_count], x_count: int64 -> position: int64",
+        ),
+    ),
+    "dropin.functions": (
+        Function(
+            "tf_function_of_graph",
+            "graph: tf_graph, name: text, with_hash: int32, is_whole: int32, body: text[body_count], "
+            "body_count: int64, inputs: text[input_count], input_count: int64, outputs: text[output_count], "
+            "output_count: int64, names: text[name_count], name_count: int64, effects: text[effect_count], "
+            "effect_count: int64, labels: text[label_count], label_count: int64 -> function: tf_function",
+        ),
+        Function("tf_function_of_message", "data: byte[size], size: int64 -> function: tf_function"),
+        Function("tf_function_message", "function: tf_function -> bytes: value"),
+        Function("tf_function_name", "function: tf_function -> name: text"),
+        Function("tf_function_set_attr", "function: tf_function, key: text, data: byte[size], size: int64"),
+        Function("tf_function_attr", "function: tf_function, key: text -> bytes: value"),
+        Function("tf_add_function", "graph: tf_graph, function: tf_function"),
+        Function("tf_function_count", "graph: tf_graph -> count: int64"),
+        Function("tf_function_at", "graph: tf_graph, index: int64 -> function: tf_function"),
+    ),
     "dropin.descriptions": (
         Function("tf_describe", "op: text, name: text -> node: tf_description"),
         Function("tf_add_input", "node: tf_description, source: text"),
@@ -317,7 +365,8 @@ PRIVATE = {
             "tf_set_attr",
             "node: tf_description, name: text, field: text, in_list: int32, data: byte[size], size: int64",
         ),
-        Function("tf_set_tensor", "node: tf_description, name: text, tensor: value"),
+        Function("tf_set_tensor", "node: tf_description, name: text, in_list: int32, tensor: value"),
+        Function("tf_set_device", "node: tf_description, device: text"),
         Function("tf_finish", "graph: tf_graph, node: tf_description -> position: int64"),
         Function(
             "tf_strings_new",
@@ -325,14 +374,20 @@ PRIVATE = {
             "-> tensor: value",
         ),
         Function(
+            "tf_borrow", "dtype: int32, shape: int64[rank], rank: int64, data: byte[size], size: int64 -> tensor: value"
+        ),
+        Function("tf_share", "value: value -> same: value"),
+        Function(
             "tf_measure",
-            "tensor: value, capacity: int64 -> dtype: int32, count: int64, rank: int64, shape: int64[capacity]",
+            "tensor: value, capacity: int64 "
+            "-> dtype: int32, address: int64, count: int64, rank: int64, shape: int64[capacity]",
         ),
         Function("tf_setting", "message: byte[size], size: int64, field_number: int32 -> number: int64"),
     ),
     "dropin.imports": (
         Function("tf_options_new", "-> options: tf_options"),
         Function("tf_set_prefix", "options: tf_options, prefix: text"),
+        Function("tf_set_default_device", "options: tf_options, device: text"),
         Function("tf_uniquify_names", "options: tf_options, wanted: int32"),
         Function("tf_uniquify_prefix", "options: tf_options, wanted: int32"),
         Function("tf_map_input", "options: tf_options, source: text, replacement: text"),

@@ -11,7 +11,7 @@ from flowgraph.ir.arrays import as_token, frozen_view, to_array
 from flowgraph.ir.containers import TensorList
 from flowgraph.ir.errors import FeedError
 from flowgraph.ir.graph import Value
-from flowgraph.ir.types import UNKNOWN, ListType, MapType, OptionalType, SequenceType, TensorType, Type
+from flowgraph.ir.types import UNKNOWN, ListType, MapType, OptionalType, SequenceType, TensorType, Type, fixed_shape
 
 
 def feed_token(value: Value, data: Any) -> Any:
@@ -37,7 +37,9 @@ def _token(type_: Type, data: Any) -> Any:
             return [_token(element, each) for each in data]
         case ListType(TensorType(dtype) as element) if isinstance(data, list | tuple):
             items = [None if each is None else _token(element, each) for each in data]
-            return TensorList.of(dtype, next((each.shape for each in items if each is not None), None), items)
+            return TensorList.of(
+                dtype, next((each.shape for each in items if each is not None), fixed_shape(element)), items
+            )
         case MapType(key, TensorType(dtype)) if isinstance(data, Mapping):
             return dict(zip(to_array(list(data), key).tolist(), to_array(list(data.values()), dtype).tolist()))
     if type_ == UNKNOWN:

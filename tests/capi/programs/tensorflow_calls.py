@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from google.protobuf import text_format
 
-from flowgraph.formats.tensorflow import GraphDef
-from flowgraph.formats.tensorflow.messages import MetaGraphDef
+from flowgraph.formats.tensorflow import GraphDef, NodeDef
+from flowgraph.formats.tensorflow.messages import AttrValue, FunctionDef, MetaGraphDef
 
 CODES = {"float32": 1, "float64": 2, "int32": 3, "int64": 9, "bool": 10}
 DTYPES = {code: name for name, code in CODES.items()}
@@ -78,6 +78,8 @@ def to_tensor(array):
 
 
 def from_tensor(tensor):
+    if call("TensorType", tensor, returns=C.c_int) == VARIANT:
+        return tensor
     if call("TensorType", tensor, returns=C.c_int) == STRING:
         string = call("TensorData", tensor)
         return C.string_at(
@@ -158,14 +160,13 @@ class Graph:
         checked("GraphImportGraphDef", self.graph, call("NewBufferFromString", data, C.c_size_t(len(data))), options)
 
     def export(self):
-        buffer = call("NewBuffer")
-        checked("GraphToGraphDef", self.graph, buffer)
-        contents = Buffer.from_address(buffer.value)
-        return GraphDef.FromString(C.string_at(contents.data, contents.length))
+        return filled("GraphToGraphDef", GraphDef, self.graph)
 
     def run(self, fetches, feeds=None, targets=(), session=None):
         feeds, results = feeds or {}, (Pointer * len(fetches))()
-        fed = c_array(Pointer, [to_tensor(np.asarray(each)) for each in feeds.values()])
+        fed = c_array(
+            Pointer, [each if isinstance(each, Pointer) else to_tensor(np.asarray(each)) for each in feeds.values()]
+        )
         awaited = c_array(Pointer, [self.output(each).operation for each in targets])
         inputs, outputs = self.outputs(feeds)[0], self.outputs(fetches)[0]
         checked(
@@ -395,8 +396,7 @@ def saved_models():
         buffer, names = call("NewBuffer"), c_array(C.c_char_p, [each.encode() for each in tags])
         options = call("NewSessionOptions")
         g.session = checked("LoadSessionFromSavedModel", options, None, folder, *names, g.graph, buffer)
-        contents = Buffer.from_address(buffer.value)
-        return MetaGraphDef.FromString(C.string_at(contents.data, contents.length))
+        return contents(buffer, MetaGraphDef)
 
     g, model = Graph(), str(MODELS / "word_counter")
     yield outcome(load, Graph(), model, "train"), outcome(load, Graph(), f"{model}/assets", "serve")
@@ -413,6 +413,274 @@ def saved_models():
         yield g.run(fetches, feeds)
 
 
+def contents(buffer, kind):
+    held = Buffer.from_address(buffer.value)
+    return kind.FromString(C.string_at(held.data, held.length))
+
+
+def filled(name, kind, *arguments):
+    checked(name, *arguments, buffer := call("NewBuffer"))
+    return contents(buffer, kind)
+
+
+def name_of(operation):
+    return call("OperationName", operation, returns=C.c_char_p).decode()
+
+
+def spelt(output):
+    return f"{name_of(output.operation)}:{output.index}"
+
+
+class Metadata(C.Structure):
+    _fields_ = (("is_list", C.c_ubyte), ("length", C.c_int64), ("type", C.c_int), ("total", C.c_int64))
+
+
+ATTRS = {
+    "String": 's: "a\\000b"', "Int": "i: -5", "Float": "f: 0.5", "Bool": "b: true", "Type": "type: DT_INT64",
+    "Shape": "shape { dim { size: -1 } dim { size: 3 } }", "Tensor": "tensor { dtype: DT_INT32 int_val: 7 }",
+}  # fmt: skip
+NUMBERS = {"Int": C.c_int64, "Float": C.c_float, "Bool": C.c_ubyte, "Type": C.c_int}
+
+
+def read_attr(operation, key, kind, is_list):
+    about = checked("OperationGetAttrMetadata", operation, key, returns=Metadata)
+    getter, count = f"OperationGetAttr{kind}{'List' * is_list}", 2 if is_list else 1
+    most, pointers, room = [count] * is_list, (Pointer * count)(), C.c_size_t(max(about.total, 0))
+    if kind in NUMBERS:
+        checked(getter, operation, key, values := (NUMBERS[kind] * count)(), *most)
+    elif kind == "Tensor":
+        checked(getter, operation, key, pointers, *most)
+        values = map(from_tensor, pointers)
+    else:
+        values, sizes = ((C.c_ubyte if kind == "String" else C.c_int64) * room.value)(), (C.c_size_t * count)()
+        checked(getter, operation, key, *[pointers, sizes, count] * is_list, values, room)
+        values = [*values, *sizes]
+    return [about.is_list, about.length, about.type, about.total, *values]
+
+
+def attrs():
+    g = with_operands()
+    description = call("NewOperation", g.graph, "MatMul", "y")
+    for kind, text in ATTRS.items():
+        for key, whole in (f"_{kind}", text), (f"_{kind}s", f"list {{ {text} {text} }}"):
+            message = text_format.Parse(whole, AttrValue()).SerializeToString()
+            checked("SetAttrValueProto", description, key, message, C.c_size_t(len(message)))
+    yield outcome(checked, "SetAttrValueProto", description, "_damaged", b"\xff", C.c_size_t(1))
+    shape = text_format.Parse(ATTRS["Shape"], AttrValue()).shape.SerializeToString()
+    checked("SetAttrTensorShapeProto", description, "_a", shape, C.c_size_t(len(shape)))
+    checked(
+        "SetAttrTensorShapeProtoList",
+        description,
+        "_b",
+        c_array(C.c_char_p, [shape])[0],
+        *c_array(C.c_size_t, [len(shape)]),
+    )
+    checked("SetAttrTensorList", description, "_c", *c_array(Pointer, [to_tensor(np.int32([1, 2]))] * 2))
+    call("SetAttrShape", description, "_open", None, -1)
+    call("SetAttrBool", description, "transpose_b", True)
+    call("SetDevice", description, "/cpu:0")
+    call("ColocateWith", description, g.output("f").operation)
+    call("AddInput", description, g.output("f")), call("AddInput", description, g.output("x"))
+    y = checked("FinishOperation", description)
+    for kind in ATTRS:
+        yield read_attr(y, f"_{kind}", kind, False), read_attr(y, f"_{kind}s", kind, True)
+    yield read_attr(y, "_c", "Tensor", True), read_attr(y, "_open", "Shape", False)
+    yield read_attr(y, "transpose_a", "Bool", False), read_attr(y, "T", "Type", False)
+    yield outcome(read_attr, y, "absent", "Int", False), outcome(read_attr, y, "T", "Int", False)
+    yield [str(filled("OperationGetAttrValueProto", AttrValue, y, key)) for key in ("_a", "_b", "_class")]
+    checked("OperationGetAttrTensorShapeProtoList", y, "_b", buffers := (Pointer * 1)(), 1)
+    yield contents(buffers[0], type(AttrValue().shape)) == filled(
+        "OperationGetAttrTensorShapeProto", type(AttrValue().shape), y, "_a"
+    )
+    keys = []
+    for index in range(call("OperationGetNumAttrs", y, returns=C.c_int)):
+        key = C.create_string_buffer(call("OperationGetAttrNameLength", y, index, returns=C.c_int) + 1)
+        checked("OperationGetAttrName", y, index, key)
+        keys.append(key.value.decode())
+    node = filled("OperationToNodeDef", NodeDef, y)
+    yield sorted(keys), sorted(node.attr), list(node.input), node.device
+    yield call("OperationDevice", y, returns=C.c_char_p).decode()
+    about = checked(
+        "OperationGetAttrMetadata", g.output(g.add("Squeeze", "z", "f")).operation, "squeeze_dims", returns=Metadata
+    )
+    yield about.is_list, about.length, about.type
+
+
+def neighbours():
+    g = with_operands()
+    g.add("ConcatV2", "y", ["f", "x", "f"], "zero", "^i", "^yes")
+    g.add("Split", "z", "zero", "f", "^i", num_split=1)
+    for name in ("f", "i", "y", "z"):
+        operation, ports, operations = g.output(name).operation, (Output * 9)(), (Pointer * 9)()
+        count = call("OperationOutputConsumers", g.output(name), ports, 9, returns=C.c_int)
+        yield sorted(map(spelt, ports[:count])), call("OperationOutputNumConsumers", g.output(name), returns=C.c_int)
+        for side in ("Inputs", "Outputs"):
+            count = call(f"OperationGetControl{side}", operation, operations, 9, returns=C.c_int)
+            yield (
+                sorted(map(name_of, operations[:count])),
+                call(f"OperationNumControl{side}", operation, returns=C.c_int),
+            )
+    call("OperationAllInputs", g.output("y").operation, ports, 4)
+    yield list(map(spelt, ports[:4]))
+    for side, name, parameter in ("In", "y", "values"), ("In", "y", "axis"), ("Out", "z", "output"), ("In", "y", "no"):
+        yield outcome(
+            lambda *given: [checked(*given, returns=C.c_int)],
+            f"Operation{side}putListLength",
+            g.output(name).operation,
+            parameter,
+        )
+    devices = checked("SessionListDevices", g.session)
+    yield [checked(f"DeviceList{what}", devices, 0, returns=C.c_char_p).decode() for what in ("Name", "Type")]
+    yield call("DeviceListCount", devices, returns=C.c_int), outcome(checked, "DeviceListName", devices, 1)
+    call("DeleteDeviceList", devices)
+
+
+def stated_shapes():
+    g = Graph()
+    g.add("Neg", "before", g.add("Placeholder", "x", dtype=FLOAT))
+    for sizes in (2, -1), (-1, 3), (2, 4), (2,):
+        yield outcome(checked, "GraphSetTensorShape", g.graph, g.output("x"), *c_array(C.c_int64, sizes)), g.shape("x")
+    yield g.shape("before"), g.shape(g.add("Neg", "after", "x"))
+
+
+class Loop(C.Structure):
+    _fields_ = (
+        ("count", C.c_int), ("test", Pointer), ("tested", C.POINTER(Output)), ("condition", Output), ("body", Pointer),
+        ("given", C.POINTER(Output)), ("nexts", C.POINTER(Output)), ("name", C.c_char_p),
+    )  # fmt: skip
+
+
+def add_loop(g, name, firsts, condition, step):
+    # TensorFlow reads this array until the loop is finished.
+    inputs = g.outputs(firsts)
+    loop = checked("NewWhile", g.graph, *inputs, returns=Loop)
+    test, body = Graph.__new__(Graph), Graph.__new__(Graph)
+    test.graph, body.graph, loop.name = loop.test, loop.body, name
+    loop.condition = test.output(condition(test, *map(spelt, loop.tested[: loop.count])))
+    for index, each in enumerate(step(body, *map(spelt, loop.given[: loop.count]))):
+        loop.nexts[index] = body.output(each)
+    return gotten("FinishWhile", loop.count, C.byref(loop))
+
+
+def gotten(name, count, *arguments):
+    """The tensors that a function writes after its status."""
+    call(name, *arguments, status := call("NewStatus"), outputs := (Output * count)())
+    if code := call("GetCode", status, returns=C.c_int):
+        print(name, call("Message", status, returns=C.c_char_p), file=sys.stderr)
+        raise Refused(f"{name} gives status {code}")
+    return list(map(spelt, outputs))
+
+
+def gradients_of(g, ys, xs, weights=None, prefix=None):
+    given = weights and g.outputs(weights)[0]
+    return gotten("AddGradientsWithPrefix", len(xs), g.graph, prefix, *g.outputs(ys), *g.outputs(xs), given)
+
+
+def below_three(g, i, x):
+    return g.add("Less", "less", i, g.constant("three", 3))
+
+
+def doubling(g, i, x):
+    return g.add("AddV2", "next", i, g.constant("one", 1)), g.add("Mul", "twice", x, g.constant("two", 2, "float32"))
+
+
+def whole_loops():
+    def nested(g, i, x):
+        return doubling(g, i, add_loop(g, b"inner", [i, x], below_three, doubling)[1])
+
+    g, again, feeds = with_operands(), Graph(), {"x": np.float32([[1, 2]])}
+    results = add_loop(g, b"loop", ["zero", "x"], below_three, doubling)
+    results += add_loop(g, b"outer", ["zero", results[1]], below_three, nested)
+    again.load(g.export())
+    yield g.run(results, feeds), again.run(results, feeds)
+    yield outcome(add_loop, g, None, ["zero", "x"], below_three, doubling)
+    yield outcome(add_loop, g, b"short", ["zero", "x"], below_three, lambda g, i, x: [i])
+    yield outcome(checked, "NewWhile", g.graph, None, 0, returns=Loop)
+    call("AbortWhile", C.byref(checked("NewWhile", g.graph, *g.outputs(["x"]), returns=Loop)))
+
+
+def gradients():
+    g, feeds = with_operands(), {"x": np.float32([[2, 3]])}
+    g.add("Mul", "y", g.add("Square", "square", "x"), "f")
+    g.add("MatMul", "z", "square", "x", transpose_b=True)
+    first = gradients_of(g, ["y", "z"], ["x", "f", "square"])
+    weighted = gradients_of(g, ["y"], ["x"], ["square"], prefix="weighted")
+    second = gradients_of(g, weighted, ["x"])
+    yield g.run([*first, *weighted, *second], feeds), g.shape(first[0]), g.run(first, {"x": np.float32([[2, 3]] * 2)})
+    yield outcome(gradients_of, g, ["y"], ["d"]), outcome(gradients_of, g, ["y"], ["x"], prefix="weighted")
+
+
+def beyond_tensorflow():
+    """Its own C API crashes on these gradients."""
+    g = with_operands()
+    results = add_loop(g, b"loop", ["zero", "x"], below_three, doubling)
+    yield g.run(gradients_of(g, [g.add("Square", "square", results[1])], ["x"]), {"x": np.float32([[1, 2]])})
+    g.add("VariableV2", "w", dtype=FLOAT, shape=(1, 2))
+    g.run([], targets=[g.add("Assign", "start", "w", "f")])
+    for name, source in ("direct", "w"), ("indirect", g.add("Identity", "read", "w")):
+        (slope,) = gradients_of(g, [g.add("Square", f"loss_{name}", source)], ["w"])
+        step = g.add("ApplyGradientDescent", name, "w", g.constant(f"rate_{name}", 0.25, "float32"), slope)
+        yield g.run([step]), g.run([step])
+
+
+def made_functions():
+    body, g = with_operands(), with_operands()
+    body.add("Placeholder", "In/put", dtype=INT32)
+    body.add("Unique", "unique", body.add("AddV2", "sum", "In/put", "i", "^In/put"))
+    chosen = c_array(Pointer, [body.output(each).operation for each in ("i", "sum", "unique")])
+
+    def function(name, operations, inputs, outputs, names=None):
+        ports = (*body.outputs(inputs)[::-1], *body.outputs(outputs)[::-1])
+        return checked("GraphToFunction", body.graph, name, False, *operations, *ports, names, None, None)
+
+    names = c_array(C.c_char_p, [b"a", b"b"])[0]
+    made = function("made", chosen[::-1], ["In/put"], ["unique:1", "sum"], names)
+    whole = function("whole", (-1, None), ["In/put", "x"], ["unique", "x"], names)
+    yield outcome(function, "open", chosen[::-1], [], ["sum"])
+    for each in (made, whole):
+        message = filled("FunctionToFunctionDef", FunctionDef, each)
+        yield [[arg.name, arg.type] for arg in message.signature.input_arg], len(message.node_def)
+        data = message.SerializeToString()
+        again = checked("FunctionImportFunctionDef", data, C.c_size_t(len(data)))
+        checked("FunctionSetAttrValueProto", again, "_note", b"\x18\x05", C.c_size_t(2))
+        yield filled("FunctionGetAttrValueProto", AttrValue, again, "_note").i
+        checked("GraphCopyFunction", g.graph, again, None)
+        call("DeleteFunction", again)
+    yield sorted(filled("FunctionToFunctionDef", FunctionDef, made).ret.items())
+    count = checked("GraphGetFunctions", g.graph, functions := (Pointer * 3)(), 3, returns=C.c_int)
+    yield sorted(call("FunctionName", each, returns=C.c_char_p).decode() for each in functions[:count])
+    g.add("made", "first", "i"), g.add("whole", "second", "i", "f")
+    yield call("GraphNumFunctions", g.graph, returns=C.c_int), g.run(["first:0", "first:1", "second:0", "second:1"])
+
+
+def lists_between_runs():
+    g = with_operands()
+    g.add("TensorListReserve", "empty", g.constant("shape", [2]), g.constant("three", 3), element_dtype=INT32)
+    g.add("Placeholder", "given", dtype=VARIANT)
+    g.add("TensorListPushBack", "longer", "given", "i")
+    g.add("TensorListStack", "stack", "given", g.constant("any", -1), element_dtype=INT32)
+    (items,) = g.run(["empty"])
+    yield call("TensorType", items, returns=C.c_int), call("NumDims", items, returns=C.c_int)
+    for _ in range(3):
+        longer, stack = g.run(["longer", "stack"], {"given": items})
+        call("DeleteTensor", items)
+        items = longer
+        yield stack
+    yield g.run([g.add("TensorListLength", "length", "empty")], {"empty": items})
+
+
+def large_feeds():
+    """They are not copied, and yet nothing may go on reading them."""
+    g, tensor = Graph(), to_tensor(np.arange(50_000, dtype=np.float32))
+    g.add(
+        "Assign", "keep", g.add("VariableV2", "v", dtype=FLOAT, shape=(50_000,)), g.add("Placeholder", "x", dtype=FLOAT)
+    )
+    for _ in range(2):
+        g.run([], {"x": tensor}, ["keep"])
+    C.memset(call("TensorData", tensor), 0, 200_000)
+    yield g.run([g.add("Max", "most", "v", g.constant("zero", 0))])
+
+
 if sys.argv[2:]:
     ending = Graph()
     ending.run([], targets=[ending.add("Abort", "end", exit_without_error=sys.argv[2] == "quietly")])
@@ -420,5 +688,7 @@ if sys.argv[2:]:
 SERIES = (
     inferred_attrs, refused_operations, types_of_lists, feeds, seeded_draws, functions, versions, names_of_imports,
     mapped_imports, loops, variables, files, saved_models,
+    attrs, neighbours, stated_shapes, whole_loops, gradients, made_functions, lists_between_runs, large_feeds,
 )  # fmt: skip
-print(json.dumps({part.__name__: outcome(list, part()) for part in SERIES}))
+OURS = [beyond_tensorflow] * (b"flowgraph" in call("Version", returns=C.c_char_p))
+print(json.dumps({part.__name__: outcome(list, part()) for part in (*SERIES, *OURS)}))

@@ -14,8 +14,10 @@ TF_OperationDescription *TF_NewOperation(TF_Graph *graph, const char *op, const 
     return description;
 }
 
-/* Everything runs on the CPU. */
-void TF_SetDevice(TF_OperationDescription *description, const char *device) { (void)description, (void)device; }
+/* It is only recorded, since everything runs on the CPU. */
+void TF_SetDevice(TF_OperationDescription *description, const char *device) {
+    note(&description->first_failure, fg_tf_set_device(description->handle, device));
+}
 
 void TF_AddInput(TF_OperationDescription *description, TF_Output input) {
     char *name = name_in(description->graph, input, &description->first_failure);
@@ -84,12 +86,54 @@ void TF_SetAttrFuncName(TF_OperationDescription *description, const char *name, 
     set(description, name, "func", false, value, length);
 }
 
-void TF_SetAttrTensor(TF_OperationDescription *description, const char *name, TF_Tensor *tensor, TF_Status *status) {
+void TF_SetAttrPlaceholder(TF_OperationDescription *description, const char *name, const char *placeholder) {
+    set(description, name, "placeholder", false, placeholder, strlen(placeholder));
+}
+
+void TF_ColocateWith(TF_OperationDescription *description, TF_Operation *other) {
+    char *place = allocate(strlen(other->name) + sizeof "loc:@", 1);
+    set(description, "_class", "s", true, place, sprintf(place, "loc:@%s", other->name));
+    free(place);
+}
+
+void TF_SetAttrValueProto(TF_OperationDescription *description, const char *name, const void *message, size_t length,
+                          TF_Status *status) {
+    begin(status);
+    note(status, fg_tf_set_attr(description->handle, name, "message", false, message, length));
+}
+
+void TF_SetAttrTensorShapeProto(TF_OperationDescription *description, const char *name, const void *message,
+                                size_t length, TF_Status *status) {
+    begin(status);
+    note(status, fg_tf_set_attr(description->handle, name, "shape_message", false, message, length));
+}
+
+void TF_SetAttrTensorShapeProtoList(TF_OperationDescription *description, const char *name, const void *const *messages,
+                                    const size_t *lengths, int count, TF_Status *status) {
+    begin(status);
+    start_list(description, name);
+    for (int i = 0; i < count; i++)
+        note(status, fg_tf_set_attr(description->handle, name, "shape_message", true, messages[i], lengths[i]));
+}
+
+static void set_tensor(TF_OperationDescription *description, const char *name, bool in_list, TF_Tensor *tensor,
+                       TF_Status *status) {
     fg_value value = 0;
-    if (inherit(status, &description->first_failure) && to_value(tensor, &value, status))
-        note(status, fg_tf_set_tensor(description->handle, name, value));
+    if (inherit(status, &description->first_failure) && to_passing_value(tensor, &value, status))
+        note(status, fg_tf_set_tensor(description->handle, name, in_list, value));
     inherit(&description->first_failure, status);
     fg_release(value);
+}
+
+void TF_SetAttrTensor(TF_OperationDescription *description, const char *name, TF_Tensor *tensor, TF_Status *status) {
+    set_tensor(description, name, false, tensor, status);
+}
+
+void TF_SetAttrTensorList(TF_OperationDescription *description, const char *name, TF_Tensor *const *tensors, int count,
+                          TF_Status *status) {
+    begin(status);
+    start_list(description, name);
+    for (int i = 0; i < count; i++) set_tensor(description, name, true, tensors[i], status);
 }
 
 TF_Operation *TF_FinishOperation(TF_OperationDescription *description, TF_Status *status) {

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from flowgraph.capi import values
 from flowgraph.capi.bridge import Refusal
-from flowgraph.capi.dropin.graphs import NodeDefs, data_inputs
+from flowgraph.capi.dropin.graphs import VARIANT, NodeDefs, data_inputs, parsed_as
 from flowgraph.capi.table import Code
 from flowgraph.capi.values import Datum
 from flowgraph.formats.tensorflow import TABLE, NodeDef
+from flowgraph.formats.tensorflow.messages import AttrValue
 from flowgraph.ir.arrays import bytes_of, string_of
 from flowgraph.ir.errors import suggest
 
@@ -31,12 +33,22 @@ def tf_add_input(node: Any, source: str) -> None:
     node.input.append(source)
 
 
+def tf_set_device(node: Any, device: str) -> None:
+    node.device = device
+
+
 def tf_set_attr(node: Any, name: str, field: str, in_list: int, data: memoryview) -> None:
+    if field == "message":
+        value = parsed_as(AttrValue, data)
+        node.attr[name].CopyFrom(value)
+    else:
+        _set(node.attr[name], in_list, *_decoded(field, data))
+
+
+def _set(attr: Any, in_list: int, field: str, items: list[Any]) -> None:
     if not in_list:
-        node.attr[name].Clear()
-    field, items = _decoded(field, data)
-    given = {"list": {field: items}} if in_list else {field: items[0]}
-    node.attr[name].MergeFrom(type(node.attr[name])(**given))
+        attr.Clear()
+    attr.MergeFrom(AttrValue(**{"list": {field: items}} if in_list else {field: items[0]}))
 
 
 def _decoded(field: str, data: memoryview) -> tuple[str, list[Any]]:
@@ -50,6 +62,10 @@ def _decoded(field: str, data: memoryview) -> tuple[str, list[Any]]:
             return field, [{"name": _text(data)}]
         case "shape":
             return field, [_shape(data.cast("q"))]
+        case "placeholder":
+            return field, [_text(data)]
+        case "shape_message":
+            return "shape", [parsed_as(type(AttrValue().shape), data)]
         case "unknown_rank":
             return "shape", [{field: True}]
     return field, data.cast(_FORMATS[field]).tolist()
@@ -66,14 +82,11 @@ def _text(data: memoryview) -> str:
         raise Refusal(f"The name {bytes(data[:40])!r} is not UTF-8. Convert it first.") from None
 
 
-def tf_set_tensor(node: Any, name: str, tensor: Datum) -> None:
-    array, attr = tensor.data, node.attr[name]
-    attr.Clear()
+def tf_set_tensor(node: Any, name: str, in_list: int, tensor: Datum) -> None:
+    dtype, array = values.tensor_dtype(tensor), tensor.data
     strings = array.dtype.hasobject
     elements = {"string_val": list(map(bytes_of, array.flat))} if strings else {"tensor_content": array.tobytes()}
-    attr.MergeFrom(
-        type(attr)(tensor={"dtype": values.tensor_dtype(tensor), "tensor_shape": _shape(array.shape), **elements})
-    )
+    _set(node.attr[name], in_list, "tensor", [{"dtype": dtype, "tensor_shape": _shape(array.shape), **elements}])
 
 
 def tf_finish(graph: NodeDefs, node: Any) -> int:
@@ -95,8 +108,22 @@ def tf_strings_new(shape: Sequence[int], joined: memoryview, ends: Sequence[int]
     return values.strings_new(shape, [string_of(bytes(joined[a:b])) for a, b in pairwise([0, *ends])])
 
 
-def tf_measure(tensor: Datum) -> tuple[int, int, int, tuple[int, ...]]:
-    return values.tensor_dtype(tensor), tensor.data.size, tensor.data.ndim, tensor.data.shape
+def tf_borrow(dtype: int, shape: Sequence[int], data: memoryview) -> Datum:
+    """A tensor that is good for as long as the program's memory is."""
+    return Datum(np.ndarray(shape, values.dtype_of(dtype), data))
+
+
+def tf_share(value: Datum) -> Datum:
+    return value
+
+
+def tf_measure(tensor: Datum) -> tuple[int, int, int, int, tuple[int, ...]]:
+    """The dtype, the address and number of the elements, the rank and the shape. A list is one variant."""
+    if type(tensor.data) is list:
+        return VARIANT, 0, 1, 0, ()
+    dtype = values.tensor_dtype(tensor)
+    array = tensor.data = np.asarray(tensor.data, order="C")
+    return dtype, array.__array_interface__["data"][0], array.size, array.ndim, array.shape
 
 
 def tf_setting(message: memoryview, field_number: int) -> int:

@@ -46,15 +46,27 @@ void begin(TF_Status *status);
 /* tensors.c */
 
 bool to_value(const TF_Tensor *tensor, fg_value *value, TF_Status *status);
+/* The same for a value that is released before the program's call returns. A large tensor is then not copied. */
+bool to_passing_value(const TF_Tensor *tensor, fg_value *value, TF_Status *status);
 TF_Tensor *from_value(fg_value value, TF_Status *status);
+/* The same, but it releases the value. */
+TF_Tensor *taken(fg_value value, TF_Status *status);
+/* Copies a tensor of bytes into an empty buffer, unless that is NULL, and releases the tensor. */
+void fill_buffer(TF_Buffer *buffer, fg_value bytes, TF_Status *status);
 
 /* graphs.c */
 
 /* NULL if there is no such position. */
 TF_Operation *operation_at(TF_Graph *graph, int64_t position);
-/* Copies a tensor of bytes into an empty buffer, unless that is NULL, and releases the tensor. */
-void fill_buffer(TF_Buffer *buffer, fg_value bytes, TF_Status *status);
 /* `name:port` or `^name`, for the caller to free. */
 char *spell(const char *name, int port);
 /* The same for an output that must be in `graph`, or NULL if it is not. */
 char *name_in(const TF_Graph *graph, TF_Output output, TF_Status *status);
+
+typedef struct {
+    const char **items;
+    int count;
+} Names;
+
+Names names_in(const TF_Graph *graph, const TF_Output *outputs, int count, TF_Status *status);
+void release_names(Names names);

@@ -51,6 +51,18 @@ char *name_in(const TF_Graph *graph, TF_Output output, TF_Status *status) {
     return NULL;
 }
 
+Names names_in(const TF_Graph *graph, const TF_Output *outputs, int count, TF_Status *status) {
+    if (count < 0) refuse(status, TF_INVALID_ARGUMENT, "A number of tensors or operations is negative.");
+    Names names = {allocate(count < 0 ? 0 : count, sizeof *names.items), 0};
+    for (; names.count < count; names.count++) names.items[names.count] = name_in(graph, outputs[names.count], status);
+    return names;
+}
+
+void release_names(Names names) {
+    for (int i = 0; i < names.count; i++) free((char *)names.items[i]);
+    free(names.items);
+}
+
 TF_Operation *TF_GraphOperationByName(TF_Graph *graph, const char *name) {
     int64_t position;
     return fg_tf_position(graph->handle, name, &position) ? NULL : operation_at(graph, position);
@@ -87,15 +99,11 @@ void TF_GraphGetTensorShape(TF_Graph *graph, TF_Output output, int64_t *dims, in
         for (int axis = 0; axis < rank; axis++) dims[axis] = shape.dims[axis];
 }
 
-void fill_buffer(TF_Buffer *buffer, fg_value bytes, TF_Status *status) {
-    TF_Tensor *tensor = buffer ? from_value(bytes, status) : NULL;
-    if (tensor) {
-        TF_Buffer *copy = TF_NewBufferFromString(TF_TensorData(tensor), TF_TensorByteSize(tensor));
-        *buffer = *copy;
-        free(copy);
-    }
-    TF_DeleteTensor(tensor);
-    fg_release(bytes);
+void TF_GraphSetTensorShape(TF_Graph *graph, TF_Output output, const int64_t *dims, int rank, TF_Status *status) {
+    begin(status);
+    char *name = name_in(graph, output, status);
+    if (name && rank >= 0) note(status, fg_tf_set_shape(graph->handle, name, dims, rank));
+    free(name);
 }
 
 void TF_GraphToGraphDef(TF_Graph *graph, TF_Buffer *graph_def, TF_Status *status) {

@@ -7,20 +7,22 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from flowgraph.capi.bridge import Refusal
-from flowgraph.capi.dropin.signatures import UNKNOWN_TYPE, Signature, signatures
+from flowgraph.capi.dropin.signatures import UNKNOWN_TYPE, Signature, signature_of
 from flowgraph.capi.table import DTYPES, Code
 from flowgraph.capi.values import Datum, checked_index
 from flowgraph.formats.tensorflow import GraphDef, NodeDef, graph_from
+from flowgraph.formats.tensorflow.translations.control import ELEMENT_DTYPE, ELEMENT_SHAPE
 from flowgraph.ir.dtypes import name_of
 from flowgraph.ir.graph import Graph
-from flowgraph.ir.types import TensorType, Type
+from flowgraph.ir.types import ListType, TensorType, Type
 
 CONTROL = -1
 # The GraphDef version of TensorFlow 2.11.
 _PRODUCER = 1286
-_VARIANT = 21
+VARIANT = 21
 
 
 class NodeDefs:
@@ -36,6 +38,9 @@ class NodeDefs:
         self.edits = 0
         # For the first so many nodes, a graph that knows the types of their outputs.
         self.typed_in: list[Graph] = []
+        # What the program has said of some tensors.
+        self.stated: dict[tuple[str, int], TensorType] = {}
+        self._readers: tuple[int, dict[tuple[str, int], list[tuple[int, int]]]] = 0, {}
 
     def node(self, name: str) -> Any:
         return self.graphdef.node[self.position(name)]
@@ -52,7 +57,7 @@ class NodeDefs:
             raise Refusal(f"The name {name!r} is taken in this graph. Choose another.")
 
     def signature(self, op: str) -> Signature | None:
-        return Signature.of_function(self.functions[op]) if op in self.functions else signatures().get(op)
+        return Signature.of_function(self.functions[op]) if op in self.functions else signature_of(op)
 
     def require_source(self, source: str) -> None:
         name, port = split(source)
@@ -71,7 +76,7 @@ class NodeDefs:
 
     def dtype(self, tensor: str) -> int:
         """For an op that is not supported, this is the translation's guess."""
-        return self.declared_dtype(tensor) or _described(self.type_of(*split(tensor)))[0]
+        return self.declared_dtype(tensor) or described(self.type_of(*split(tensor)))[0]
 
     def append(self, nodes: Sequence[Any]) -> None:
         self.positions.update((node.name, position) for position, node in enumerate(nodes, len(self.positions)))
@@ -81,7 +86,16 @@ class NodeDefs:
     def type_of(self, name: str, port: int) -> Type:
         if self.position(name) >= len(self.typed_in):
             self._type_new_nodes()
-        return self.typed_in[self.position(name)].value(f"{name}:{port}").type
+        return self.stated.get((name, port)) or self.typed_in[self.position(name)].value(f"{name}:{port}").type
+
+    def readers(self) -> dict[tuple[str, int], list[tuple[int, int]]]:
+        """For each node and port, the positions of the nodes that read it and the indices of those inputs."""
+        if self._readers[0] != self.edits:
+            self._readers = self.edits, {}
+            for position, node in enumerate(self.graphdef.node):
+                for index, source in enumerate(node.input):
+                    self._readers[1].setdefault(split(source), []).append((position, index))
+        return self._readers[1]
 
     def _type_new_nodes(self) -> None:
         """Translates only them, so that a program which asks after every operation stays linear."""
@@ -107,10 +121,26 @@ class NodeDefs:
 
 def placeholder_for(tensor: str, type_: Type) -> Any:
     """A NodeDef to stand in for a tensor. Its name has a ^, as no name of the program's does."""
-    dtype, rank, sizes = _described(type_)
-    shape = {"unknown_rank": rank < 0, "dim": [{"size": size} for size in sizes]}
-    attr = {"dtype": {"type": dtype}, "shape": {"shape": shape}}
+    attr = dict(zip(("dtype", "shape"), _as_attrs(type_)))
+    if isinstance(type_, ListType) and isinstance(type_.element, TensorType):
+        attr |= zip((ELEMENT_DTYPE, ELEMENT_SHAPE), _as_attrs(type_.element))
     return NodeDef(name="{}^{}".format(*split(tensor)), op="Placeholder", attr=attr)
+
+
+def _as_attrs(type_: Type) -> tuple[dict[str, Any], dict[str, Any]]:
+    dtype, rank, sizes = described(type_)
+    return {"type": dtype}, {"shape": {"unknown_rank": rank < 0, "dim": [{"size": size} for size in sizes]}}
+
+
+def serialized(message: Any) -> Datum:
+    return Datum(np.frombuffer(message.SerializeToString(), np.uint8))
+
+
+def parsed_as(kind: Any, data: memoryview) -> Any:
+    try:
+        return kind.FromString(bytes(data))
+    except DecodeError:
+        raise Refusal(f"The buffer is cut short, damaged, or not a binary {kind.__name__}.") from None
 
 
 def split(source: str) -> tuple[str, int]:
@@ -127,9 +157,9 @@ def data_inputs(node: Any) -> list[str]:
     return [source for source in node.input if not source.startswith("^")]
 
 
-def _described(type_: Type) -> tuple[int, int, list[int]]:
+def described(type_: Type) -> tuple[int, int, list[int]]:
     if not isinstance(type_, TensorType):
-        return _VARIANT, -1, []
+        return VARIANT, -1, []
     sizes = [size if isinstance(size, int) else -1 for size in type_.shape or ()]
     return DTYPES[name_of(type_.dtype)], -1 if type_.shape is None else len(sizes), sizes
 
@@ -165,7 +195,21 @@ def tf_dtype(graph: NodeDefs, tensor: str) -> int:
 def tf_shape(graph: NodeDefs, tensor: str) -> tuple[int, list[int]]:
     with graph.lock:
         graph.require_source(tensor)
-        return _described(graph.type_of(*split(tensor)))[1:]
+        return described(graph.type_of(*split(tensor)))[1:]
+
+
+def tf_set_shape(graph: NodeDefs, tensor: str, sizes: list[int]) -> None:
+    """As in TensorFlow, it tells the shapes of the operations that are added later, and no run checks it."""
+    with graph.lock:
+        graph.require_source(tensor)
+        if not isinstance(known := graph.type_of(*split(tensor)), TensorType):
+            return
+        _, rank, old = described(known)
+        old = old if rank >= 0 else sizes
+        if len(old) != len(sizes) or any(a != b and min(a, b) >= 0 for a, b in zip(old, sizes)):
+            raise Refusal(f"{tensor!r} is {known}, so it cannot have the shape {sizes}.")
+        merged = tuple(None if size < 0 else size for size in map(max, old, sizes))
+        graph.stated[split(tensor)] = TensorType(known.dtype, merged)
 
 
 def tf_update_edge(graph: NodeDefs, name: str, index: int, source: str) -> None:
@@ -189,4 +233,4 @@ def tf_export(graph: NodeDefs) -> Datum:
     with graph.lock:
         exported = GraphDef(node=graph.graphdef.node, library=graph.graphdef.library)
         exported.versions.producer = graph.oldest_producer
-        return Datum(np.frombuffer(exported.SerializeToString(), np.uint8))
+        return serialized(exported)

@@ -30,9 +30,8 @@ void TF_ImportGraphDefOptionsSetPrefix(TF_ImportGraphDefOptions *options, const 
     note(&options->first_failure, fg_tf_set_prefix(options->handle, prefix));
 }
 
-/* Everything runs on the CPU. */
 void TF_ImportGraphDefOptionsSetDefaultDevice(TF_ImportGraphDefOptions *options, const char *device) {
-    (void)options, (void)device;
+    note(&options->first_failure, fg_tf_set_default_device(options->handle, device));
 }
 
 void TF_ImportGraphDefOptionsSetUniquifyNames(TF_ImportGraphDefOptions *options, unsigned char uniquify) {

@@ -7,10 +7,9 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from attrs import define, field
-from google.protobuf.message import DecodeError
 
 from flowgraph.capi.bridge import Refusal
-from flowgraph.capi.dropin.graphs import CONTROL, NodeDefs, data_inputs, split
+from flowgraph.capi.dropin.graphs import CONTROL, NodeDefs, data_inputs, parsed_as, split
 from flowgraph.formats.tensorflow import TABLE, GraphDef
 from flowgraph.formats.tensorflow.translations.control import FIRST_WITH_SCALAR_PLACEHOLDERS
 
@@ -26,6 +25,7 @@ class Options:
     controls: list[str] = field(factory=list)
     returned_outputs: list[str] = field(factory=list)
     returned_operations: list[str] = field(factory=list)
+    device: str = ""
 
 
 def tf_options_new() -> Options:
@@ -34,6 +34,10 @@ def tf_options_new() -> Options:
 
 def tf_set_prefix(options: Options, prefix: str) -> None:
     options.prefix = prefix.removesuffix("/")
+
+
+def tf_set_default_device(options: Options, device: str) -> None:
+    options.device = device
 
 
 def tf_uniquify_names(options: Options, wanted: int) -> None:
@@ -62,27 +66,28 @@ def tf_return_operation(options: Options, name: str) -> None:
 
 def tf_import(graph: NodeDefs, options: Options, data: memoryview) -> tuple[list[int], list[int]]:
     """The positions and ports of the outputs to return, then of the operations. A failure changes nothing."""
-    try:
-        graphdef = GraphDef.FromString(bytes(data))
-    except DecodeError:
-        raise Refusal("The buffer is cut short, damaged, or not a binary GraphDef.") from None
+    graphdef = parsed_as(GraphDef, data)
     with graph.lock:
-        for source in (*options.replacements.values(), *options.controls):
-            graph.require_source(source)
-        renaming = _Renaming(graph, options, graphdef.node)
-        returned = [split(renaming.source(tensor)) for tensor in options.returned_outputs]
-        returned += [(renaming.name(name), CONTROL) for name in options.returned_operations]
-        functions = _new_functions(graph, graphdef.library.function)
-        producer = graphdef.versions.producer or graphdef.version
-        renaming.apply()
-        _check_types(graph, graphdef.node, returned)
-        if producer < FIRST_WITH_SCALAR_PLACEHOLDERS:
-            _upgrade_placeholders(graphdef.node)
-        graph.append(graphdef.node)
-        graph.graphdef.library.function.extend(functions.values())
-        graph.functions |= functions
-        graph.oldest_producer = min(graph.oldest_producer, producer)
-        return [graph.position(name) for name, _ in returned], [port for _, port in returned]
+        return import_graphdef(graph, options, graphdef)
+
+
+def import_graphdef(graph: NodeDefs, options: Options, graphdef: Any) -> tuple[list[int], list[int]]:
+    for source in (*options.replacements.values(), *options.controls):
+        graph.require_source(source)
+    renaming = Renaming(graph, options, graphdef.node)
+    returned = [split(renaming.source(tensor)) for tensor in options.returned_outputs]
+    returned += [(renaming.name(name), CONTROL) for name in options.returned_operations]
+    functions = _new_functions(graph, graphdef.library.function)
+    producer = graphdef.versions.producer or graphdef.version
+    renaming.apply()
+    _check_types(graph, graphdef.node, returned)
+    if producer < FIRST_WITH_SCALAR_PLACEHOLDERS:
+        _upgrade_placeholders(graphdef.node)
+    graph.append(graphdef.node)
+    graph.graphdef.library.function.extend(functions.values())
+    graph.functions |= functions
+    graph.oldest_producer = min(graph.oldest_producer, producer)
+    return [graph.position(name) for name, _ in returned], [port for _, port in returned]
 
 
 def _new_functions(graph: NodeDefs, functions: Sequence[Any]) -> dict[str, Any]:
@@ -130,7 +135,7 @@ def _upgrade_placeholders(nodes: Sequence[Any]) -> None:
             node.attr["shape"].shape.unknown_rank = True
 
 
-class _Renaming:
+class Renaming:
     def __init__(self, graph: NodeDefs, options: Options, nodes: Sequence[Any]) -> None:
         self.options, self.nodes = options, {node.name: node for node in nodes}
         if len(self.nodes) < len(nodes):
@@ -138,11 +143,11 @@ class _Renaming:
             raise Refusal(f"The GraphDef has two nodes named {twice!r}.")
         self.prefix, taken = "", _with_scopes(graph.positions)
         if options.prefix:
-            self.prefix = f"{_unused(options.prefix, taken) if options.uniquify_prefix else options.prefix}/"
+            self.prefix = f"{unused(options.prefix, taken) if options.uniquify_prefix else options.prefix}/"
         self.names: dict[str, str] = {name: self.prefix + name for name in self.nodes}
         if options.uniquify_names:
             either = taken | _with_scopes(self.names.values())
-            self.names |= {old: _unused(new, either) for old, new in self.names.items() if new in taken}
+            self.names |= {old: unused(new, either) for old, new in self.names.items() if new in taken}
         for name in self.names.values():
             graph.require_new(name)
 
@@ -163,7 +168,7 @@ class _Renaming:
             # A node that reads another imported one inherits the controls from it.
             is_first = all(split(source) in self.options.replacements for source in node.input)
             node.input[:] = [*map(self.source, node.input), *(self.options.controls if is_first else ())]
-            node.name = self.names[old]
+            node.name, node.device = self.names[old], node.device or self.options.device
             # Two imports of one loop must not share a frame.
             if "frame_name" in node.attr:
                 node.attr["frame_name"].s = self.prefix.encode() + node.attr["frame_name"].s
@@ -178,6 +183,10 @@ def _with_scopes(names: Iterable[str]) -> set[str]:
     return {scope for name in names for scope in itertools.accumulate(name.split("/"), "{}/{}".format)}
 
 
-def _unused(stem: str, taken: Container[str]) -> str:
+def unused_scope(graph: NodeDefs, stem: str) -> str:
+    return unused(stem, _with_scopes(graph.positions))
+
+
+def unused(stem: str, taken: Container[str]) -> str:
     candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
     return next(name for name in candidates if name not in taken)

@@ -94,7 +94,7 @@ void TF_SessionRun(TF_Session *session, const TF_Buffer *run_options, const TF_O
     for (int i = 0; i < output_count; i++) *next++ = name_in(session->graph, outputs[i], status);
     for (int i = 0; i < target_count; i++)
         *next++ = name_in(session->graph, (TF_Output){(TF_Operation *)targets[i], CONTROL}, status);
-    for (int i = 0; i < input_count; i++) to_value(feeds[i], &values[i], status);
+    for (int i = 0; i < input_count; i++) to_passing_value(feeds[i], &values[i], status);
     if (status->code == TF_OK)
         run(session, run_options, (const char *const *)names, values, input_count, output_count, target_count, status);
     for (int i = 0; i < output_count && status->code == TF_OK; i++)
@@ -110,4 +110,44 @@ void TF_SessionRun(TF_Session *session, const TF_Buffer *run_options, const TF_O
     }
     free(names);
     free(values);
+}
+
+/* There is one device, whatever an operation asks for. */
+struct TF_DeviceList {
+    int count;
+};
+
+TF_DeviceList *TF_SessionListDevices(TF_Session *session, TF_Status *status) {
+    (void)session;
+    begin(status);
+    TF_DeviceList *list = allocate(1, sizeof *list);
+    list->count = 1;
+    return list;
+}
+
+void TF_DeleteDeviceList(TF_DeviceList *list) { free(list); }
+int TF_DeviceListCount(const TF_DeviceList *list) { return list->count; }
+
+static bool has_device(const TF_DeviceList *list, int index, TF_Status *status) {
+    begin(status);
+    return (list && 0 <= index && index < list->count) ||
+           refuse(status, TF_INVALID_ARGUMENT, "The list has no such device. Ask TF_DeviceListCount.");
+}
+
+const char *TF_DeviceListName(const TF_DeviceList *list, int index, TF_Status *status) {
+    return has_device(list, index, status) ? "/job:localhost/replica:0/task:0/device:CPU:0" : NULL;
+}
+
+const char *TF_DeviceListType(const TF_DeviceList *list, int index, TF_Status *status) {
+    return has_device(list, index, status) ? "CPU" : NULL;
+}
+
+/* TensorFlow says this of every CPU. It limits nothing. */
+int64_t TF_DeviceListMemoryBytes(const TF_DeviceList *list, int index, TF_Status *status) {
+    return has_device(list, index, status) ? 256 << 20 : -1;
+}
+
+/* Any number but 0, since the device never starts anew. */
+uint64_t TF_DeviceListIncarnation(const TF_DeviceList *list, int index, TF_Status *status) {
+    return has_device(list, index, status);
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from flowgraph.builder import GraphBuilder
 from flowgraph.capi import sessions, values
 from flowgraph.capi.bridge import Refusal
-from flowgraph.capi.dropin.graphs import NodeDefs, placeholder_for, split
+from flowgraph.capi.dropin.graphs import VARIANT, NodeDefs, placeholder_for, split
 from flowgraph.capi.values import Datum
 from flowgraph.exec.limits import MOST_THREADS
 from flowgraph.exec.series import Series
@@ -18,15 +19,18 @@ from flowgraph.exec.variables import VariableStore
 from flowgraph.formats.tensorflow import GraphDef, graph_from
 from flowgraph.formats.tensorflow.attributes import type_name
 from flowgraph.ir.graph import Value
-from flowgraph.ir.types import TensorType
+from flowgraph.ir.types import ListType, TensorType, Type
 from flowgraph.ops.folder import UNCONFINED
+
+# A shared session outlives its users, so it takes no graph or feed that would have it keep much memory.
+_MOST_SHARED_NODES, _MOST_SHARED_BYTES = 64, 1 << 14
 
 
 class Replaced(NamedTuple):
     """A fed tensor that gives way to a placeholder, since the feed contradicts what the graph says of it."""
 
     tensor: str
-    type: TensorType
+    type: Type
 
 
 class Runner:
@@ -39,9 +43,11 @@ class Runner:
         self.series = Series()
         self.variables: VariableStore | None = None
 
-    def session(self, cuts: frozenset[Replaced] = frozenset()) -> Session:
+    def session(self, cuts: frozenset[Replaced] = frozenset(), *, may_share: bool = False) -> Session:
         if self.edits != self.graph.edits:
             self.sessions, self.edits = {}, self.graph.edits
+        if cuts not in self.sessions and may_share and (message := _plain_message(self.graph)):
+            self.sessions[cuts] = _shared_session(message, self.threads)
         if cuts not in self.sessions:
             graph = graph_from(_with_cuts(self.graph.graphdef, cuts))
             self.sessions[cuts] = Session(graph, folder=UNCONFINED, threads=self.threads)
@@ -52,12 +58,29 @@ class Runner:
         return self.sessions[cuts]
 
 
+def _plain_message(graph: NodeDefs) -> bytes | None:
+    """The GraphDef, if it is small and keeps nothing from one run to the next."""
+    if graph.functions or len(graph.positions) > _MOST_SHARED_NODES:
+        return None
+    if any((signature := graph.signature(node.op)) is None or signature.is_stateful for node in graph.graphdef.node):
+        return None
+    message: bytes = graph.graphdef.SerializeToString(deterministic=True)
+    return message if len(message) <= _MOST_SHARED_BYTES else None
+
+
+@lru_cache(maxsize=64)
+def _shared_session(message: bytes, threads: int | None) -> Session:
+    """Some programs build a graph and a session anew for each small run."""
+    return Session(graph_from(GraphDef.FromString(message)), folder=UNCONFINED, threads=threads)
+
+
 def _with_cuts(graphdef: Any, cuts: frozenset[Replaced]) -> Any:
     if not cuts:
         return graphdef
-    copy = GraphDef()
-    copy.CopyFrom(graphdef)
     stand_ins = {split(cut.tensor): placeholder_for(cut.tensor, cut.type) for cut in cuts}
+    # They come first, so that the other nodes are translated in their order.
+    copy = GraphDef(node=stand_ins.values())
+    copy.MergeFrom(graphdef)
     for node in copy.node:
         if node.op == "Placeholder" and (node.name, 0) in stand_ins:
             # Others may wait for it, and it has no feed now.
@@ -65,7 +88,6 @@ def _with_cuts(graphdef: Any, cuts: frozenset[Replaced]) -> Any:
             node.attr.clear()
             node.input.insert(0, node.name)
         node.input[:] = [stand_ins[split(each)].name if split(each) in stand_ins else each for each in node.input]
-    copy.node.extend(stand_ins.values())
     return copy
 
 
@@ -80,6 +102,15 @@ def _loosened(value: Value, feed: Any) -> TensorType | None:
     return TensorType(
         feed.dtype, tuple(size if size == fed else None for size, fed in zip(value.static_shape, feed.shape))
     )
+
+
+def _list_type(feed: Datum) -> ListType:
+    """What the run that gave a list knew of it."""
+    if isinstance(feed.declared, ListType):
+        return feed.declared
+    if (item := next((each for each in feed.data if each is not None), None)) is None or type(item) is not np.ndarray:
+        raise Refusal(f"{feed.name!r} gave a variant that is no list of a known dtype, and it cannot be fed.")
+    return ListType(TensorType(item.dtype))
 
 
 def _add_targets(session: Session, fetches: list[str]) -> None:
@@ -97,18 +128,30 @@ def tf_session_new(graph: NodeDefs, threads: int) -> Runner:
 
 def tf_run(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str], options: int | None) -> list[Datum]:
     with runner.graph.lock:
-        session, cuts = runner.session(), []
+        may_share = not runner.sessions and all(getattr(each.data, "nbytes", 0) <= _MOST_SHARED_BYTES for each in fed)
+        session, cuts = runner.session(may_share=may_share), []
         for name, feed in zip(names, fed):
-            wanted, given = runner.graph.declared_dtype(name), values.tensor_dtype(feed)
+            is_list = type(feed.data) is list
+            wanted, given = runner.graph.declared_dtype(name), VARIANT if is_list else values.tensor_dtype(feed)
             if wanted and type_name(wanted) != type_name(given):
                 raise Refusal(
                     f"The feed for {name!r} must be {type_name(wanted)}, but it is {type_name(given)}. Convert it."
                 )
-            if (type_ := _loosened(session.graph.value(name), feed.data)) is not None:
+            if (type_ := _list_type(feed) if is_list else _loosened(session.graph.value(name), feed.data)) is not None:
                 cuts.append(Replaced(name, type_))
         if cuts:
             session = runner.session(frozenset(cuts))
             renamed = {cut.tensor: placeholder_for(*cut).name for cut in cuts}
             names, fetches = ([renamed.get(name, name) for name in each] for each in (names, fetches))
         _add_targets(session, fetches)
-    return sessions.run(session, names, fed, fetches, options)
+    results = sessions.run(session, names, fed, fetches, options)
+    for index, result in enumerate(results):
+        # The flow of a tensor array holds the elements here, and is a number in TensorFlow.
+        if type(result.data) is list and "^" not in fetches[index] and _is_flow(runner.graph, fetches[index]):
+            results[index] = Datum(np.zeros((), np.float32))
+    return results
+
+
+def _is_flow(graph: NodeDefs, tensor: str) -> bool:
+    with graph.lock:
+        return type_name(graph.declared_dtype(tensor)) == "float32"

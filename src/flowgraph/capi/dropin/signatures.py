@@ -1,20 +1,26 @@
 """The types that TensorFlow's ops take and give, from which it infers attrs such as `T` and `N`.
 
-A line of signatures.txt is an op, its inputs, `->` and its outputs. Each is a type such as `DT_INT32`, or an attr that
-holds one, with its default after `=`. `N*T` is a list of `N` tensors, and `*T` a list whose types `T` lists.
+A line of signatures.txt is an op, its inputs, `->` (or `=>` if it is stateful) and its outputs. Each has a name, and
+then a type such as `DT_INT32`, or an attr that holds one, with its default after `=`. `N*T` is a list of `N` tensors,
+and `*T` a list whose types `T` lists. After each `|` comes an attr that is a list or has a default: its name, its type
+and that default.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple
 
+from google.protobuf import text_format
+
 from flowgraph.capi.bridge import Refusal
 from flowgraph.formats.tensorflow.attributes import type_name
 from flowgraph.formats.tensorflow.bodies import MOST_OUTPUTS
-from flowgraph.formats.tensorflow.messages import DATA_TYPES
+from flowgraph.formats.tensorflow.gradients import GRADIENTS
+from flowgraph.formats.tensorflow.messages import DATA_TYPES, AttrValue
 
 # DT_INVALID, which is also what an attr that is not set reads as.
 UNKNOWN_TYPE = 0
@@ -22,6 +28,7 @@ _CODES = {f"DT_{name}": code for code, (name, _) in enumerate(DATA_TYPES)}
 
 
 class OpParameter(NamedTuple):
+    name: str
     # The attr that holds its type or types, if any.
     attr: str = ""
     # Its type if no attr gives one.
@@ -32,9 +39,10 @@ class OpParameter(NamedTuple):
 
     @classmethod
     def parse(cls, word: str) -> OpParameter:
+        name, _, word = word.partition(":")
         length_attr, star, rest = word.rpartition("*")
         attr, _, default = ("", "", rest) if rest in _CODES else rest.partition("=")
-        return cls(attr, _CODES.get(default, UNKNOWN_TYPE), bool(star), length_attr)
+        return cls(name, attr, _CODES.get(default, UNKNOWN_TYPE), bool(star), length_attr)
 
     def types(self, node: Any) -> list[int]:
         """One for each of its tensors."""
@@ -49,11 +57,26 @@ class OpParameter(NamedTuple):
 class Signature(NamedTuple):
     inputs: list[OpParameter]
     outputs: list[OpParameter]
+    # The type of each attr and its default, as text.
+    attrs: dict[str, str]
+    is_stateful: bool
+
+    @classmethod
+    def parse(cls, line: str) -> Signature:
+        parameters, *attrs = line.split(" | ")
+        inputs, outputs = ([*map(OpParameter.parse, side.split())] for side in re.split("[-=]>", parameters))
+        return cls(inputs, outputs, dict(each.split("=", 1) for each in attrs), "=>" in parameters)
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        texts = {name: each.partition(" ")[2] for name, each in self.attrs.items()}
+        return {name: text_format.Parse(text, AttrValue()) for name, text in texts.items() if text}
 
     @classmethod
     def of_function(cls, function: Any) -> Signature:
         sides = function.signature.input_arg, function.signature.output_arg
-        return cls(*([OpParameter(dtype=each.type) for each in side] for side in sides))
+        inputs, outputs = ([OpParameter(each.name, dtype=each.type) for each in side] for side in sides)
+        return cls(inputs, outputs, {}, function.signature.is_stateful)
 
     def output_types(self, node: Any) -> list[int]:
         return [dtype for parameter in self.outputs for dtype in parameter.types(node)]
@@ -124,10 +147,12 @@ def _label(node: Any) -> str:
 
 
 @cache
-def signatures() -> dict[str, Signature]:
-    """Of each op that can be translated."""
-    table = {}
-    for line in resources.files(__package__).joinpath("signatures.txt").read_text("utf-8").splitlines()[1:]:
-        op, _, parameters = line.partition(" ")
-        table[op] = Signature(*([*map(OpParameter.parse, side.split())] for side in parameters.split("->")))
-    return table
+def _lines() -> dict[str, str]:
+    lines = resources.files(__package__).joinpath("signatures.txt").read_text("utf-8").splitlines()[1:]
+    return dict(line.split(" ", 1) for line in lines) | {GRADIENTS: "input:*Tin -> output:*Tout"}
+
+
+@cache
+def signature_of(op: str) -> Signature | None:
+    """None unless the op can be translated."""
+    return Signature.parse(_lines()[op]) if op in _lines() else None

@@ -1,7 +1,9 @@
 /* Tensors, which are plain memory that the program writes to, and their strings. */
 #include "dropin.h"
 
-enum { ALIGNMENT = 64, MOST_DIMENSIONS = 64 };
+#include <sys/mman.h>
+
+enum { ALIGNMENT = 64, MOST_DIMENSIONS = 64, LARGE_TENSOR = 1 << 16, HUGE_PAGE = 1 << 21 };
 
 struct TF_Tensor {
     TF_DataType type;
@@ -105,10 +107,25 @@ static void free_strings(void *data, size_t length, void *argument) {
     free_elements(data, length, argument);
 }
 
-TF_Tensor *TF_AllocateTensor(TF_DataType type, const int64_t *dims, int rank, size_t length) {
+/* A variant that a run has given holds the handle of its value. */
+static void free_variant(void *data, size_t length, void *argument) {
+    fg_release(*(fg_value *)data);
+    free_elements(data, length, argument);
+}
+
+static TF_Tensor *unset_tensor(TF_DataType type, const int64_t *dims, int rank, size_t length) {
     void *data;
-    if (posix_memalign(&data, ALIGNMENT, length ? length : 1) != 0) return NULL;
-    return TF_NewTensor(type, dims, rank, memset(data, 0, length), length, free_elements, NULL);
+    bool is_huge = length >= 2 * HUGE_PAGE;
+    if (posix_memalign(&data, is_huge ? HUGE_PAGE : ALIGNMENT, length ? length : 1) != 0) return NULL;
+    /* Faulting in small pages would take longer than filling them. */
+    if (is_huge) madvise(data, length, MADV_HUGEPAGE);
+    return TF_NewTensor(type, dims, rank, data, length, free_elements, NULL);
+}
+
+TF_Tensor *TF_AllocateTensor(TF_DataType type, const int64_t *dims, int rank, size_t length) {
+    TF_Tensor *tensor = unset_tensor(type, dims, rank, length);
+    if (tensor) memset(tensor->data, 0, length);
+    return tensor;
 }
 
 void TF_DeleteTensor(TF_Tensor *tensor) {
@@ -139,8 +156,17 @@ static int32_t strings_to_value(const TF_Tensor *tensor, fg_value *value) {
 bool to_value(const TF_Tensor *tensor, fg_value *value, TF_Status *status) {
     if (!tensor) return refuse(status, TF_INVALID_ARGUMENT, "A tensor is NULL. See whether its bytes fit its shape.");
     if (tensor->type == TF_STRING) return note(status, strings_to_value(tensor, value));
+    if (tensor->deallocator == free_variant) return note(status, fg_tf_share(*(fg_value *)tensor->data, value));
     int64_t length = tensor->count * element_size(tensor->type);
     return note(status, fg_tensor_new(tensor->type, tensor->dims, tensor->rank, tensor->data, length, value));
+}
+
+bool to_passing_value(const TF_Tensor *tensor, fg_value *value, TF_Status *status) {
+    /* A bool may need to be made 0 or 1, and machine code counts on aligned elements. */
+    size_t size = tensor && tensor->type != TF_BOOL ? TF_DataTypeSize(tensor->type) : 0;
+    if (!size || tensor->count * size < LARGE_TENSOR || (uintptr_t)tensor->data % size)
+        return to_value(tensor, value, status);
+    return note(status, fg_tf_borrow(tensor->type, tensor->dims, tensor->rank, tensor->data, tensor->length, value));
 }
 
 static int32_t fill_strings(TF_Tensor *tensor, fg_value value) {
@@ -156,16 +182,36 @@ static int32_t fill_strings(TF_Tensor *tensor, fg_value value) {
 
 TF_Tensor *from_value(fg_value value, TF_Status *status) {
     int32_t type;
-    int64_t rank, dims[MOST_DIMENSIONS], count;
-    if (!note(status, fg_tf_measure(value, MOST_DIMENSIONS, &type, &count, &rank, dims))) return NULL;
-    TF_Tensor *tensor = TF_AllocateTensor(type, dims, rank, count * element_size(type));
+    int64_t address, count, rank, dims[MOST_DIMENSIONS];
+    if (!note(status, fg_tf_measure(value, MOST_DIMENSIONS, &type, &address, &count, &rank, dims))) return NULL;
+    size_t length = type == TF_VARIANT ? sizeof value : count * element_size(type);
+    bool is_plain = type != TF_STRING && type != TF_VARIANT;
+    TF_Tensor *tensor = is_plain ? unset_tensor(type, dims, rank, length) : TF_AllocateTensor(type, dims, rank, length);
     if (!tensor)
         refuse(status, TF_RESOURCE_EXHAUSTED, "There is not enough memory for a result.");
+    else if (is_plain)
+        memcpy(tensor->data, (const void *)address, length);
     else if (type == TF_STRING)
         note(status, fill_strings(tensor, value));
-    else
-        note(status, fg_tensor_read(value, type, tensor->length, tensor->data));
+    else if (note(status, fg_tf_share(value, tensor->data)))
+        tensor->deallocator = free_variant;
     if (status->code == TF_OK) return tensor;
     TF_DeleteTensor(tensor);
     return NULL;
+}
+
+TF_Tensor *taken(fg_value value, TF_Status *status) {
+    TF_Tensor *tensor = from_value(value, status);
+    fg_release(value);
+    return tensor;
+}
+
+void fill_buffer(TF_Buffer *buffer, fg_value bytes, TF_Status *status) {
+    TF_Tensor *tensor = taken(bytes, status);
+    if (tensor && buffer) {
+        TF_Buffer *copy = TF_NewBufferFromString(tensor->data, tensor->length);
+        *buffer = *copy;
+        free(copy);
+    }
+    TF_DeleteTensor(tensor);
 }

@@ -13,6 +13,7 @@ from flowgraph.formats.tensorflow.attributes import dtype_of
 from flowgraph.formats.tensorflow.bodies import ARGUMENT, Body, Record
 from flowgraph.formats.tensorflow.flows import find_flows
 from flowgraph.formats.tensorflow.gating import gate
+from flowgraph.formats.tensorflow.gradients import GRADIENTS
 from flowgraph.formats.tensorflow.inert import significant
 from flowgraph.formats.tensorflow.library import Library
 from flowgraph.formats.tensorflow.references import dereferenced, note_references
@@ -26,6 +27,8 @@ from flowgraph.ir.types import ListType
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _ATTEMPTS_WITH_ASSUMPTIONS = 3
 _NEVER_OUTPUTS = frozenset({"Const", "Placeholder", "PlaceholderWithDefault", "Enter", "Switch", "NextIteration"})
+# An input of a record whose source comes later, and the input of the node that it has become.
+_OpenInput = tuple[Record, int, Node, int]
 
 
 def graph_from(graphdef: Any) -> Graph:
@@ -98,11 +101,14 @@ class Importer:
         return results, [self._node_of(scope, record) for record in body.effects]
 
     def _add_body(self, scope: Invocation) -> None:
-        open_inputs: list[tuple[Record, int, Node, int]] = []
+        open_inputs: list[_OpenInput] = []
         open_controls: list[tuple[Record, Record]] = []
         for record in scope.body.in_order():
             if record.op == ARGUMENT:
                 continue
+            if record.op == GRADIENTS:
+                # It needs the loops before it closed.
+                open_inputs = self._wire(scope, open_inputs)
             with scopes.moved(scopes.cursor(self.graph)._replace(prefix=f"{scope.prefix}{record.name}/")):
                 inputs = [self._input(scope, record, index) for index in range(len(record.inputs))]
                 unwired = [index for index, (source, _) in enumerate(record.inputs) if source not in scope.values]
@@ -116,11 +122,19 @@ class Importer:
                 open_inputs.append((record, index, *reader))
         for record, control in open_controls:
             self.graph.add_control(scope.nodes[record], scope.nodes[control])
-        edits = []
+        self._wire(scope, open_inputs)
+
+    def _wire(self, scope: Invocation, open_inputs: list[_OpenInput]) -> list[_OpenInput]:
+        """Connects those whose sources are there by now, and gives the others."""
+        edits, waiting = [], []
         for record, index, node, position in open_inputs:
             source, port = record.inputs[index]
-            edits.append((node, position, scope.values[source][port]))
+            if source in scope.values:
+                edits.append((node, position, scope.values[source][port]))
+            else:
+                waiting.append((record, index, node, position))
         self.graph.update_inputs(edits)
+        return waiting
 
     def _input(self, scope: Invocation, record: Record, index: int) -> Value:
         source, port = record.inputs[index]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from flowgraph.formats.tensorflow import gradients
 from flowgraph.formats.tensorflow.attributes import AttrDecoder
 from flowgraph.formats.tensorflow.bodies import Body, Record
 from flowgraph.formats.tensorflow.table import TABLE, Translation
@@ -25,6 +26,7 @@ class Library:
             name: Translation.of(call_by_name, [name], [each.name for each in function.signature.output_arg])
             for name, function in self._definitions.items()
         } | TABLE
+        self._table[gradients.GRADIENTS] = gradients.TRANSLATION
         self._bodies: dict[str, Body] = {}
         self._extents: dict[str, tuple[int, int]] = {}
         self.main = Body.of_nodes(graphdef.node, self._table)

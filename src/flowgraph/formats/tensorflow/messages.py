@@ -66,8 +66,8 @@ _MESSAGES = {
     "6 double_val *double, 7 int_val *int32, 8 string_val *bytes, 9 scomplex_val *float, 10 int64_val *int64, "
     "11 bool_val *bool, 12 dcomplex_val *double, 13 half_val *int32, 16 uint32_val *uint32, 17 uint64_val *uint64",
     "FunctionDefLibrary": "1 function *FunctionDef",
-    "FunctionDef": "1 signature OpDef, 3 node_def *NodeDef, 4 ret {}string, 6 control_ret {}string",
-    "OpDef": "1 name string, 2 input_arg *ArgDef, 3 output_arg *ArgDef",
+    "FunctionDef": "1 signature OpDef, 3 node_def *NodeDef, 4 ret {}string, 5 attr {}AttrValue, 6 control_ret {}string",
+    "OpDef": "1 name string, 2 input_arg *ArgDef, 3 output_arg *ArgDef, 17 is_stateful bool, 20 control_output *string",
     "ArgDef": "1 name string, 3 type DataType",
 }
 # The messages whose fields from some position on are a `oneof`, which tells a zero from nothing.
@@ -138,5 +138,7 @@ CheckpointState = _message_class("CheckpointState")
 MetaGraphDef = _message_class("MetaGraphDef")
 SavedModel = _message_class("SavedModel")
 SavedTensorSlices = _message_class("SavedTensorSlices")
+AttrValue = _message_class("AttrValue")
+FunctionDef = _message_class("FunctionDef")
 GraphDef = _message_class("GraphDef")
 NodeDef = _message_class("NodeDef")

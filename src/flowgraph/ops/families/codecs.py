@@ -26,11 +26,11 @@ _GREY = np.array([9797, 19234, 3737])
 
 def _opened(data: bytes, formats: Sequence[str]) -> Any:
     """Only the formats that are named, since Pillow reads some others by running a program."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         return Image.open(io.BytesIO(data), formats=tuple(formats))
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(f"the bytes are not an image in one of the formats {', '.join(formats)}") from None
 
 

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.formats.tensorflow.attributes import RESOURCE, dtype_of
+from flowgraph.formats.tensorflow.attributes import RESOURCE, VARIANT, dtype_of
 from flowgraph.formats.tensorflow.gating import waiting_for
 from flowgraph.formats.tensorflow.site import Site
 from flowgraph.formats.tensorflow.table import translates
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
-from flowgraph.ir.types import Shape, TensorType
+from flowgraph.ir.types import ListType, Shape, TensorType
 
 # Before this version of the format, a placeholder's empty shape meant an unknown one.
 FIRST_WITH_SCALAR_PLACEHOLDERS = 22
+# The attrs by which the drop-in tells what list a placeholder stands for.
+ELEMENT_DTYPE, ELEMENT_SHAPE = "_element_dtype", "_element_shape"
 
 # Each of these is one node with the same inputs and outputs.
 _SAME = {
@@ -70,6 +72,8 @@ def _placeholder(t: Site, *, dtype: str, shape: Shape | None = None) -> Any:
         raise BuildError("it is no input of the model, but was left behind by freezing")
     if dtype == RESOURCE:
         raise BuildError("it is a handle, which cannot be fed. Save the variable along with the graph")
+    if dtype == VARIANT and (element := t.attr(ELEMENT_DTYPE)):
+        return t.b.placeholder("input", ListType(TensorType(dtype_of(element), t.attr(ELEMENT_SHAPE))))
     return t.b.placeholder("input", dtype_of(dtype), shape)
 
 

@@ -100,7 +100,7 @@ def _area(t: Site, image: Value, size: Value, *, align_corners: bool = False) ->
         # With aligned corners, a single pixel has no extent.
         factor = np.where(factor == 0, 1, factor)
         start, end = (t.op("Unsqueeze", each * factor, [1]) for each in (positions, positions + 1))
-        pixels = np.floor(start) + t.count_to(np.ceil(factor) + 2)
+        pixels = np.floor(start) + t.count_to(t.op("Ceil", factor) + 2)
         shares = np.minimum(pixels + 1, end) - np.maximum(pixels, start)
         image = _weighted(t, image, axis, t.int64(pixels), shares, shares > 0) / factor
     return image

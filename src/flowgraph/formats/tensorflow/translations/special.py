@@ -113,7 +113,7 @@ def _incomplete_beta(t: Site, *inputs: Value) -> Any:
     high, invalid = x > (a + 1) / (a + b + 2), (a < 0) | (b < 0) | (a + b == 0) | (x < 0) | (x > 1)
     is_one, is_zero = (a == 0) | ((x == 1) & (b != 0)), (b == 0) | (x == 0)
     logarithm = a * np.log(x) + b * np.log1p(-x) + log_gamma(a + b) - log_gamma(a) - log_gamma(b)
-    a, b, x = np.where(high, b, a), np.where(high, a, b), np.where(high, 1 - x, x)
+    a, b, x = t.op("Where", high, b, a), t.op("Where", high, a, b), t.op("Where", high, 1 - x, x)
 
     def terms(n: Any) -> tuple[Any, Any]:
         k = np.floor(n / 2)
