@@ -25,6 +25,7 @@ UPWARDS = {
     ("ir/syntax.py", "builder"),
     ("ir/syntax.py", "programs"),
     ("ops/families/checkpoints.py", "formats"),
+    ("ir/trace.py", "viz"),
     ("ops/registry.py", "formats"),
 }
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}

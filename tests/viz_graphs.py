@@ -40,3 +40,27 @@ def failing_loop():
 
     b.graph.outputs = [b.identity(b.while_loop(lambda i, _: i < n, trip, [0, 0])[1], name="total")]
     return b.graph
+
+
+def late_failure(table=(10, 20, 30)):
+    """`lookup` reads past the end of its table in iteration `at`."""
+    b = fg.GraphBuilder()
+    at, size, table = b.placeholder("at", "int64", shape=()), len(table), b.constant(np.asarray(table))
+
+    def trip(i, total):
+        return [i + 1, total + b.op("Gather", table, (i >= at).astype("int64") * size, name="lookup")]
+
+    b.graph.outputs = b.while_loop(lambda i, _: i <= at, trip, [0, 0], name="walk")[1:]
+    return b.graph
+
+
+def late_nan():
+    """Of `n` trips, those after `at` make a NaN in `root`, which spreads over a 4 by 5 loop variable."""
+    b = fg.GraphBuilder()
+    at, n = (b.placeholder(name, "int64", shape=()) for name in ("at", "n"))
+
+    def trip(i, x):
+        return [i + 1, x * 0.5 + b.op("Sqrt", (at - i).astype("float64"), name="root")]
+
+    b.graph.outputs = b.while_loop(lambda i, _: i < n, trip, [0, np.arange(20.0).reshape(4, 5)], name="walk")[1:]
+    return b.graph

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from viz_graphs import counting_loop
+from viz_graphs import counting_loop, late_nan
 
 import flowgraph as fg
 
@@ -101,9 +101,26 @@ def test_a_failed_run_is_traced_up_to_its_failure(cli):
 
 @needs_dot
 def test_trace_writes_a_page_even_of_a_stopped_run(cli):
-    message = cli.fails("trace", "loop.flow", "input=0", "--max-iterations", "5", "--max-events", "9", "-o", "run.html")
-    assert "raise `--max-events`" in message
-    assert "did not end within max_iterations=5" in Path("run.html").read_text("utf-8")
+    message = cli.fails(
+        "trace", "loop.flow", "input=-99", "--max-iterations", "50", "--max-events", "9", "-o", "run.html"
+    )
+    for text in (message, Path("run.html").read_text("utf-8")):
+        assert "Iterations 2 to 39 of frame 'myframe' were left out; choose others with `--iterations`" in text
+        assert "did not end within --max-iterations 50" in text
+
+
+def test_trace_shows_the_iterations_asked_for(cli):
+    text = cli("trace", "loop.flow", "input=-9000000", "--iterations", "5000000:5000002", "--iterations", "myframe=7")
+    assert rows(text)[1:] == [["7", "-8999993"], ["5000000", "-4000000"], ["5000001", "-3999999"]]
+    assert "no stretch of iterations" in cli.result("trace", "loop.flow", "input=0", "--iterations", "9:3").stderr
+
+
+@needs_dot
+def test_find_nan_writes_a_page(cli):
+    fg.save(late_nan(), "nan.flow")
+    message = cli.fails("trace", "nan.flow", "at=2", "n=9", "--find-nan", "-o", "run.html")
+    assert "made by Sqrt 'root' in iteration 3" in message
+    assert '"kind":"NaN"' in Path("run.html").read_text("utf-8")
 
 
 def test_profile_counts_firings(cli):

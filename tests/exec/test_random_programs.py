@@ -1,4 +1,5 @@
 import random
+from unittest.mock import patch
 
 import numpy as np
 from hypothesis import given, settings
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 from programs import evaluate, programs, wire
 
 import flowgraph as fg
+from flowgraph.exec import replay
 from flowgraph.exec.limits import Limits
 
 inputs = st.lists(st.integers(-4, 6), min_size=2, max_size=2)
@@ -18,6 +20,18 @@ def test_every_engine_equals_plain_python(engine, program, feeds):
     session = fg.Session(b.graph, engine)
     assert [session.run(result, each) for each in feeds] == [evaluate(program[0], each) for each in feeds]
     assert ("scheduler" in session.explain(result)) == (engine == "scheduler")
+
+
+@settings(max_examples=60)
+@given(programs, inputs)
+def test_a_trace_that_leaps_has_the_same_values(program, feeds):
+    b, result = wire(program)
+    whole = fg.Session(b.graph, "scheduler").trace(result, feeds)
+    with patch.multiple(replay, PATIENCE=0, MARGIN=0, _OUTER_MARGIN=0):
+        part = fg.Session(b.graph, "python").trace(result, feeds, max_events=0)
+    assert part.results == whole.results
+    for name, history in part.history.items():
+        assert all(pair in whole.history[name] for pair in history)
 
 
 @settings(max_examples=60)

@@ -52,9 +52,10 @@ def test_memory_is_bounded_and_the_trace_says_so():
     loop = count_past_ten()
     trace = fg.Session(loop.graph).trace("exit", [-100], watch=["merge"], max_events=10, max_bytes=2000)
     kept = trace.values("merge")
-    assert (len(trace.events), kept) == (10, list(range(-100, -100 + len(kept))))
+    assert kept == list(range(-100, -100 + len(kept)))
+    assert {event.iteration for event in trace.events} == {0, 1, *range(101, 112)}
     assert len(kept) + trace.dropped_values == trace.by_node["merge"].firings == 112
-    assert "max_events" in trace.left_out
+    assert "Iterations 2 to 100 of frame 'myframe' were left out" in trace.left_out
     assert "max_bytes" in trace.left_out
 
 
@@ -63,6 +64,7 @@ def test_profile_and_chrome_trace():
     assert (trace.by_node["next"].firings, trace.by_node["next"].live) == (12, 11)
     assert sum(cost.firings for cost in trace.by_frame.values()) == len(trace.events)
     assert "myframe" in trace.profile()
+    assert trace.profile()._repr_mimebundle_() == {"text/plain": trace.profile()}
     slices = [each for each in json.loads(trace.to_chrome())["traceEvents"] if each["ph"] == "X"]
     assert [each["name"] for each in slices] == [event.node for event in trace.events]
 

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from viz_graphs import counting_loop, failing_loop, nested_loops
+from viz_graphs import counting_loop, failing_loop, late_failure, late_nan, nested_loops
 
 import flowgraph as fg
 from flowgraph.viz import to_html
@@ -42,6 +42,19 @@ class Page:
 
     def iterations(self):
         return self.texts(".loop output")
+
+    def find(self, text):
+        self.tab.fill("#find", text)
+        self.press("Enter", "Escape")
+
+    def rows(self):
+        """The table of the first tensor that is open, without its headings."""
+        rows = self.tab.locator("#details table").first.locator("tr:has(td)").all_inner_texts()
+        return [row.split()[1:] for row in rows]
+
+    def choose(self, **indices):
+        for name, index in indices.items():
+            self.tab.locator(f"#details input[aria-label='{name.replace('_', ' ')}']").first.fill(str(index))
 
 
 @pytest.fixture
@@ -102,7 +115,7 @@ def test_a_plot_marks_what_is_not_finite(show):
     x = b.placeholder("x", "float32", ())
     b.graph.outputs = b.while_loop(lambda v, i: i < 4, lambda v, i: [v * v, i + 1], [x, 0])
     plot = show(b.graph, {"x": 1e10}).tab.locator("#plots svg").first
-    assert plot.locator("text").all_text_contents() == ["1.00e+10", "1.00e+20"]
+    assert plot.locator("text").all_text_contents() == ["1e+10", "1e+20"]
     assert plot.locator(".not-finite").get_attribute("d").count("M") == 3
 
 
@@ -124,7 +137,8 @@ def test_large_tensors_and_strings_in_a_graph_without_loops(show):
     page = show(b.graph, {"x": np.append(np.arange(99.0), np.nan), "s": ["<b>", "é"]})
     page.press("ArrowRight")
     page.node("numbers").click()
-    assert page.texts("#details pre")[0].startswith("float32[100] from 0.0 to 98.0, 1 not finite\nbegins [0.0, 1.0,")
+    assert page.texts("#details pre")[0] == "float32[100] from 0.0 to 98.0, 1 not finite"
+    assert page.rows()[-1][-2:] == ["98", "nan"]
     page.tab.fill("#find", "WORD")
     page.press("Enter")
     assert page.texts("#details pre")[0] == "['<b>', 'é']"
@@ -156,7 +170,159 @@ def test_a_failed_run_opens_at_its_failure(show):
 
 @pytest.mark.parametrize("max_events", [0, 20])
 def test_the_page_says_what_was_left_out(show, max_events):
-    page = show(counting_loop(), {"input": 0}, max_events=max_events)
-    page.press("End", "ArrowRight")
-    assert "firings were left out" in page.tab.inner_text("#left-out")
+    page = show(counting_loop(), {"input": -100}, max_events=max_events)
+    assert "to 100 of frame 'myframe' were left out" in page.tab.inner_text("#left-out")
+    page.press("End", *["ArrowLeft"] * 10)
+    assert (page.iterations(), page.edge("Merge", 1)) == (["101 of 0…111"], ("live", "1"))
     assert page.tab.locator("#error").is_hidden()
+
+
+def test_a_late_failure_opens_with_its_inputs_and_can_be_gone_back_to(show):
+    page = show(late_failure(), {"at": 15_000})
+    assert page.iterations() == ["15000 of 0…15000"]
+    assert page.texts("#fate") == ["Gather, failed in this iteration"]
+    assert page.texts("#details .tensor pre") == ["no token", "[10, 20, 30]", "3"]
+    page.press("ArrowLeft")
+    assert page.texts("#fate") == ["Gather, live in this iteration"]
+    page.press("Home")
+    page.tab.get_by_text("Go to the failure").click()
+    assert page.iterations() == ["15000 of 0…15000"]
+
+
+@pytest.mark.parametrize("options", [{}, {"watch": ["walk/Merge"]}, {"max_bytes": 0}])
+def test_the_inputs_of_a_failure_are_there_whatever_else_is(show, options, tmp_path):
+    page = show(late_failure(np.arange(2_000_000)), {"at": 7}, **options)
+    assert page.texts("#details .tensor pre")[1:] == ["int64[2000000] from 0 to 1999999", "2000000"]
+    assert (tmp_path / "run.html").stat().st_size < 20e6
+
+
+def test_a_failure_after_a_loop(show):
+    b = fg.GraphBuilder(counting_loop())
+    b.op("Gather", np.arange(3), b.graph.value("exit"), name="after")
+    page = show(b.graph, {"input": 8})
+    assert (page.texts("#fate"), page.texts("#details .tensor pre")[-1]) == (["Gather, failed"], "11")
+
+
+def test_a_label_is_exact_or_says_that_it_is_not(show):
+    b = fg.GraphBuilder()
+    feeds = {"a": np.float64(0.9999999999999999), "b": np.int64(12345683), "c": np.int64(10**18 + 1)}
+    for name, value in feeds.items():
+        b.op("Less", b.placeholder(name, value.dtype, ()), 1, name=f"less_{name}")
+    page = show(b.graph, feeds)
+    assert [page.edge(f"less_{name}", 0)[1] for name in feeds] == ["≈1", "12345683", "≈1.00e+18"]
+
+
+def test_a_tensor_by_slices_rows_and_heat_map(show):
+    b = fg.GraphBuilder()
+    b.identity(b.placeholder("x", "float32"), name="cube")
+    x = (np.arange(3 * 30 * 40).reshape(3, 30, 40) / 10).astype("float32")
+    x[2, 25, 35] = np.inf
+    page = show(b.graph, {"x": x})
+    page.find("cube")
+    page.choose(axis_0=1, row=28, column=37)
+    assert page.rows() == [[str(each) for each in row] for row in x[1, 28:, 37:]]
+    heat_map = page.tab.locator("#details canvas")
+    heat_map.click(position={"x": 1, "y": 1})
+    assert page.rows()[0][:2] == ["120", "120.1"]
+    page.tab.get_by_text("first that is not finite").click()
+    assert page.texts("#details td.not-finite") == [page.rows()[0][0]] == ["inf"]
+    pixel = heat_map.evaluate("canvas => [...canvas.getContext('2d').getImageData(35, 25, 1, 1).data]")
+    assert pixel == [192, 38, 211, 255]
+
+
+def test_the_elements_of_a_list(show):
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "int64", (3, 20))
+    b.op("SplitToSequence", x, keepdims=0, name="pieces")
+    page = show(b.graph, {"x": np.arange(60).reshape(3, 20)})
+    page.find("pieces")
+    page.choose(element=2)
+    assert page.rows() == np.arange(40, 60).reshape(2, 10).astype(str).tolist()
+
+
+def test_a_nan_is_marked_and_a_tensor_has_its_range_plotted(show):
+    page = show(late_nan(), {"at": 4, "n": 8})
+    assert (page.iterations(), page.texts("#details h2")) == (["5 of 0…8"], ["root"])
+    assert page.texts("#fate") == ["Sqrt, made the first NaN in this iteration"]
+    assert "not-finite" in page.node("root").get_attribute("class")
+    assert page.tab.locator(".marks .not-finite").get_attribute("d").count("M") == 4
+    page.press("Home")
+    assert "not-finite" not in page.node("root").get_attribute("class")
+    assert page.texts("#plots output") == ["0", "float64[4, 5] from 0.0 to 19.0"]
+    assert page.tab.locator("#plots svg").last.locator("text").all_text_contents() == ["0.0", "19.0"]
+    page.tab.get_by_text("Go to the first NaN").click()
+    assert page.iterations() == ["5 of 0…8"]
+
+
+def test_the_inner_position_outlasts_outer_steps_and_a_reload(show):
+    page = show(nested_loops(), {"n": 5})
+    page.press(*["ArrowRight"] * 3, "ArrowDown", "End", "ArrowUp", "ArrowLeft")
+    assert page.iterations() == ["2 of 0…5", "2 of 0…2"]
+    page.press("ArrowRight", "ArrowRight")
+    assert page.iterations() == ["4 of 0…5", "3 of 0…4"]
+    page.find("inner/Merge")
+    page.tab.reload()
+    assert (page.iterations(), page.texts("#details h2")) == (["4 of 0…5", "3 of 0…4"], ["inner/Merge"])
+
+
+def test_a_dead_node_names_its_switch(show):
+    page = show(counting_loop(), {"input": 8})
+    page.press("End")
+    page.find("NextIteration")
+    assert page.texts("#fate") == ["NextIteration, dead in this iteration, because the predicate of Switch was true"]
+    page.tab.click("#fate .link")
+    assert page.texts("#details h2") == ["Switch"]
+
+
+def test_search_goes_through_names_and_ops(show):
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "float32", ())
+    b.op("Neg", b.op("Abs", b.op("Abs", x, name="negative"), name="neg"), name="last")
+    page, seen = show(b.graph, {"x": 1}), []
+    page.tab.fill("#find", " neg ")
+    for _ in range(4):
+        page.press("Enter")
+        seen += page.texts("#found") + page.texts("#details h2")
+    assert seen == ["1 of 3", "neg", "2 of 3", "last", "3 of 3", "negative", "1 of 3", "neg"]
+    page.find("absent")
+    assert page.texts("#found") == ["No node matches"]
+
+
+def test_a_narrow_window_keys_focus_and_darkness(show):
+    page = show(counting_loop(name="long" * 40), {"input": 8})
+    page.tab.set_viewport_size({"width": 480, "height": 800})
+    page.find("long")
+    legend, buttons = (page.tab.locator(each).bounding_box() for each in ("#legend", "footer nav"))
+    assert legend["x"] + legend["width"] <= buttons["x"]
+    assert page.tab.locator("#panels").evaluate("panel => panel.scrollWidth <= panel.clientWidth")
+    assert page.tab.locator("#drawing").evaluate("each => getComputedStyle(each).outlineStyle") == "solid"
+    before = page.node("Merge").bounding_box()["x"]
+    page.press("Shift+ArrowLeft")
+    assert page.node("Merge").bounding_box()["x"] == pytest.approx(before + 60, abs=1)
+    page.tab.emulate_media(color_scheme="dark")
+    assert page.tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 24, 39)"
+
+
+@pytest.mark.parametrize(("separator", "folds"), [("/", 20), ("_", 14)])
+def test_a_large_graph_opens_folded(show, separator, folds):
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "float32", ())
+    for number in range(1000):
+        x = b.op("Neg", x, name=f"layer{number // 50}{separator}n{number}")
+    page = show(b.graph, {"x": 2})
+    assert page.tab.locator(".node[id^=s]").count() == folds
+    page.tab.click("#s2")
+    assert page.node(f"layer1{separator}n99").count() == 1
+    page.find(name := f"layer19{separator}n999")
+    assert page.edge(name, 0) == ("live", "-2.0")
+    page.tab.locator("#scopes .link").first.click()
+    assert page.tab.locator(".node.selected").get_attribute("id") == f"s{folds}"
+
+
+def test_a_trace_and_a_graph_show_in_a_notebook(browser):
+    graph, tab = failing_loop(), browser.new_page()
+    trace = fg.Session(graph).trace(None, [9])
+    tab.set_content(graph._repr_mimebundle_()["image/svg+xml"] + trace._repr_mimebundle_()["text/html"])
+    assert tab.locator(".node").count() > 5
+    playwright.expect(tab.frame_locator("iframe").locator("#fate")).to_have_text("Gather, failed in this iteration")
+    tab.close()

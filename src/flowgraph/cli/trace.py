@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +20,16 @@ from flowgraph.viz.page import is_loop_variable, to_html
 from flowgraph.viz.text import summary
 
 
+def _stretches(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str | None, list[range]]:
+    found: dict[str | None, list[range]] = {}
+    for text in texts:
+        parts = re.fullmatch(r"(?:(.+)=)?([0-9]{1,18})(?::([0-9]{1,18}))?", text)
+        if not parts or not (stretch := range(int(parts[2]), int(parts[3] or int(parts[2]) + 1))):
+            raise click.BadParameter(f"{text!r} is no stretch of iterations. Write 5000:5010, or inner=5000:5010.")
+        found.setdefault(parts[1], []).append(stretch)
+    return found
+
+
 @click.command(epilog=options.FEEDS_HELP)
 @options.model
 @options.signature
@@ -29,13 +40,17 @@ from flowgraph.viz.text import summary
     help="A tensor whose values to record. Repeat it for several. The table's default is the loop variables, "
     "and the page's is all tensors.",
 )  # fmt: skip
+@click.option(
+    "--iterations", multiple=True, metavar="[FRAME=]START:STOP", callback=_stretches,
+    help="Record these iterations of the outermost loops, or of FRAME, instead of the first. Repeat it for several.",
+)  # fmt: skip
 @click.option("-o", "--output", type=options.PATH, help="Write a page to look at (.html) or a Chrome trace (.json).")
 @click.option("--profile", is_flag=True, help="Print the time and firings of each frame and node instead.")
-@click.option("--find-nan", is_flag=True, help="Only find the first node that makes a NaN or an infinity.")
+@click.option("--find-nan", is_flag=True, help="Find the first node that makes a NaN or an infinity.")
 @options.folder
 @options.timeout
 @options.max_iterations
-@click.option("--max-events", type=click.IntRange(0), metavar="N", help="Record at most this many firings.")
+@click.option("--max-events", type=click.IntRange(0), metavar="N", help="Record about this many firings at most.")
 @click.option("--max-bytes", type=click.IntRange(0), metavar="N", help="Record at most this much of watched values.")
 def trace(
     model: Path,
@@ -43,6 +58,7 @@ def trace(
     feeds: Sequence[str],
     fetches: Sequence[str],
     watch: Sequence[str],
+    iterations: dict[str | None, list[range]],
     output: Path | None,
     profile: bool,
     find_nan: bool,
@@ -56,29 +72,48 @@ def trace(
     It prints a table of values for each iteration, unless an option asks for something else. A run that fails is shown
     up to its failure.
     """
-    if find_nan and (watch or output or profile):
-        raise click.UsageError("--find-nan records nothing, so it does not go with --watch, --output or --profile.")
+    if find_nan and (profile or ((watch or iterations) and not output)):
+        raise click.UsageError("--find-nan does not go with --profile, and needs --output for --watch or --iterations.")
     graph = flowgraph.load(model, signature)
     names, given = options.fetch_names(graph, fetches), Feeds(graph, feeds)
     session = flowgraph.Session(graph, folder=folder)
-    if find_nan:
+    if find_nan and not output:
         _report_nan(session.find_nan(names, given.by_name, timeout=timeout, max_iterations=max_iterations))
         return
     extension = output and output_format(output, ("html", "json"), [model, *given.files])
     shows_table = output is None and not profile
     usual = _loop_variables(graph, names, given) or names if shows_table else None if extension == "html" else []
     room = {name: bound for name, bound in bounds.items() if bound is not None}
-    record = session.trace(names, given.by_name, watch or usual, timeout=timeout, max_iterations=max_iterations, **room)
+    record = session.trace(
+        names,
+        given.by_name,
+        watch or usual,
+        # A table and a profile are complete if they can be, where a page needs only some iterations.
+        iterations=iterations or (() if output else None),
+        finds_nan=find_nan,
+        timeout=timeout,
+        max_iterations=max_iterations,
+        **room,
+    )
     if output is not None:
         with writing(output) as stream:
-            stream.write((to_html(record, model.name) if extension == "html" else record.to_chrome()).encode())
+            text = to_html(record, model.name, reword=_with_flags) if extension == "html" else record.to_chrome()
+            stream.write(text.encode())
     if shows_table or profile:
         click.echo(record.profile() if profile else "\n\n".join(_tables(record)))
     # A table is made of values alone, and a profile counts even the firings that were not recorded.
-    if record.left_out and (output or record.dropped_values):
-        click.echo(record.left_out.replace("`max_", "`--max-"), err=True)
+    if record.left_out and (output or record.dropped_values or (record.has_leapt and not iterations)):
+        click.echo(_with_flags(record.left_out), err=True)
+    if find_nan and (record.first_non_finite or record.error is None):
+        _report_nan(record.first_non_finite)
     if record.error is not None:
-        raise record.error
+        raise flowgraph.Error(_with_flags(str(record.error)))
+
+
+def _with_flags(text: str) -> str:
+    """A message that names arguments of `Session.trace`, with the options that stand for them."""
+    text = re.sub(r"`(iterations|max_bytes)`", lambda found: f"`--{found[1].replace('_', '-')}`", text)
+    return text.replace("within max_iterations=", "within --max-iterations ")
 
 
 def _loop_variables(graph: Graph, fetches: Sequence[str], feeds: Feeds) -> list[str]:

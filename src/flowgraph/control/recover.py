@@ -60,6 +60,39 @@ def recover(checked: Checked, feeds: Sequence[Value], fetches: Sequence[Value]) 
     return Program(inputs, block)
 
 
+def recover_loop(checked: Checked, frame: Frame) -> tuple[Loop, dict[Node, Var], dict[Node, int]]:
+    """A frame whose Enters are all live, as a loop of its own.
+
+    With it come the variable that each Enter gives unless that is a constant, and the position of the carried variable
+    that each NextIteration sends. It refuses a loop whose state is more than one token on each back edge.
+    """
+    if (liveness := checked.liveness) is None:
+        raise Unstructured(checked.unanalysed)
+    around = [frame]
+    while around[-1].depth > 1 and (parent := around[-1].parent) is not None:
+        around.append(parent)
+    for each in reversed(around):
+        liveness = liveness.children[each]
+    tasks, entered = _FrameTasks(liveness, checked.logic, 1), {}
+    for enter in frame.enters:
+        value, known = enter.outputs[0], enter.input(0).constant
+        entered[enter] = Var(value.name, value.type, known, value)
+        tasks.nester.slots[value] = entered[enter]
+    tasks.nester.slots.update({atom_slot(at): TRUE for at, atom in liveness.atoms.items() if atom.kind == "entered"})
+    try:
+        loop, _ = tasks.loop(frame.of_kind(EXIT), [])
+    except TooTangled:
+        raise Unstructured("its predicates are too tangled to analyse") from None
+    back_edges = {}
+    for position, row in enumerate(tasks.carried):
+        nexts = liveness.channels.get(row.slot.node, []) if isinstance(row.slot, Value) else []
+        if row.initial is None or not (len(nexts) == 1 or (row.initial is TRUE and row.name == "first")):
+            raise Unstructured(f"the back edges and Exits of {frame} are not live together")
+        if isinstance(row.slot, Value) and row.slot.port == 0:
+            back_edges[nexts[0]] = position
+    return loop, {enter: var for enter, var in entered.items() if var.constant is None}, back_edges
+
+
 def _constant(array: Array, origin: Value | None = None) -> Var:
     return Var.of(array, origin.name if origin is not None else "index", origin)
 

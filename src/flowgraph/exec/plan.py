@@ -19,6 +19,7 @@ from flowgraph.exec import scheduler
 from flowgraph.exec.kernels import Kernels
 from flowgraph.exec.limits import Limits, not_native
 from flowgraph.exec.python import PythonEngine, RequireFailed
+from flowgraph.exec.replay import LeapingRun
 from flowgraph.exec.tiers import Tiers
 from flowgraph.exec.tokens import Netlist
 from flowgraph.exec.values import feed_token, results
@@ -143,21 +144,22 @@ class Plan:
             if self.strict:
                 raise not_native(self.fallback)
         except RequireFailed:
-            # Only the scheduler knows why a token is dead or doubled, so it runs again to tell.
-            draws.rewind()
+            # Only the scheduler knows why a token is dead or doubled, so it replays the run to tell.
+            draws.so_far().clear()
+            return self._on_scheduler(data, limits, self.engine)
         return self._on_scheduler(data, limits)
 
     @np.errstate(all="ignore")
-    def _on_scheduler(self, data: Sequence[Any], limits: Limits) -> list[Any]:
-        run = self.start(self.tokens(data), limits)
+    def _on_scheduler(self, data: Sequence[Any], limits: Limits, engine: str = "scheduler") -> list[Any]:
+        run = self.start(self.tokens(data), limits, engine)
         return results([*run.results(), *map(run.variables.get, self.changing)])
 
     def tokens(self, data: Sequence[Any]) -> list[Any]:
         values = [None if each is None else as_token(frozen_view(each)) for each in data[len(self.part.feeds) :]]
         return [*map(feed_token, self.part.feeds, data), *values]
 
-    def start(self, tokens: Sequence[Any], limits: Limits, **options: Any) -> scheduler.Run:
-        """A run on the scheduler that has not fired yet."""
+    def start(self, tokens: Sequence[Any], limits: Limits, engine: str = "scheduler", **options: Any) -> scheduler.Run:
+        """A run on the scheduler that has not fired yet. It leaves most of each long loop to `engine`."""
         with self._lock:
             self._netlist = self._netlist or Netlist(self.checked.frames, self.part.fetches)
         if self.ranks:
@@ -168,7 +170,10 @@ class Plan:
                 name: token for name, token in zip(self._open, tokens[len(self.part.feeds) :]) if token is not None
             }
             options["variables"] = values | {name: as_token(frozen_view(each)) for name, each in self._fixed.items()}
-        return scheduler.Run(self._netlist, self.defaults | dict(zip(self.part.feeds, tokens)), limits, **options)
+        given = self._netlist, self.defaults | dict(zip(self.part.feeds, tokens)), limits
+        if engine == "scheduler":
+            return scheduler.Run(*given, **options)
+        return LeapingRun(*given, checked=self.checked, is_native=engine != "python", **options)
 
     def source(self, stage: str, data: Sequence[Any] | None) -> str:
         if self.program is None or self.python is None:

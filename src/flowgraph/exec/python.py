@@ -23,6 +23,10 @@ _serial = itertools.count(1)
 class RequireFailed(Exception):
     """A `Require` failed: a fetch is dead, a Merge has two live inputs, or an Exit is live twice."""
 
+    def __init__(self, path: Path = ()) -> None:
+        # Only machine code tells it.
+        self.path = path
+
 
 class KernelFailed(Exception):
     """A step has failed in machine code, which knows only the loops that are part of it."""

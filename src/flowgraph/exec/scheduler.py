@@ -51,6 +51,14 @@ class Firing(NamedTuple):
     outputs: Sequence[Any]
 
 
+class Culprit(NamedTuple):
+    """A node that failed, where, and on what inputs if they are known."""
+
+    node: Node
+    path: Path
+    inputs: Sequence[Any] | None
+
+
 class Run:
     """One run of a netlist.
 
@@ -71,6 +79,7 @@ class Run:
         # The accesses that wait for their turn, each after its place in the order of the run.
         self.held: list[tuple[tuple[int, ...], Station, Iteration, list[Any]]] = []
         self.has_turn = False
+        self.culprit: Culprit | None = None
         self.netlist, self.feeds, self.limits, self.serial, self.shuffle = netlist, feeds, limits, serial, shuffle
         self.ready: deque[tuple[Station, Iteration, list[Any]]] = deque()
         self.root = Instance(netlist.frames.root, None)
@@ -116,6 +125,7 @@ class Run:
                     # Python calls much faster without `*`, and most nodes have two inputs.
                     result = kernel(tokens[0], tokens[1]) if station.arity == 2 else kernel(*tokens[: station.arity])
                 except Exception as error:
+                    self.culprit = Culprit(station.node, iteration.path(), tokens[: station.arity])
                     raise kernel_failure(station.node, tokens[: station.arity], iteration.path(), error) from error
                 outputs = (result, None) if station.width == 2 else (*result, None)
             elif kind is SWITCH:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from flowgraph.exec import tracing
 from flowgraph.exec.limits import Limits, thread_count
 from flowgraph.exec.plan import STAGES, Plan
+from flowgraph.exec.recording import Iterations, Recorder
 from flowgraph.exec.series import Series
 from flowgraph.exec.tracing import Debugger
 from flowgraph.exec.variables import VariableStore
@@ -139,19 +140,28 @@ class Session:
         *,
         timeout: float | None = None,
         max_iterations: int | None = None,
+        iterations: Iterations = None,
+        finds_nan: bool = False,
         max_events: int = 100_000,
         max_bytes: int = 100_000_000,
     ) -> Trace:
-        """Runs on the scheduler, and records every firing and the values of the tensors in `watch`, or of all.
+        """Records the firings of a run, and the values of the tensors in `watch`, or of all.
+
+        Of a long loop it keeps the start, the end and what surrounds a first NaN. `iterations` chooses others than the
+        start: a range or a list of ranges for the outermost loops, or a dict of those by frame. In the iterations
+        between, only what a loop carries is checked for NaN, unless it `finds_nan` in every step as `find_nan` does.
 
         A run that fails does not raise: the trace ends there, and holds the `error`. Like `debug` and `find_nan`, it
         starts from the session's variables and leaves them as they are.
         """
         watched = [] if watch is None else self.graph.values(watch)
-        debugger = self._debugger(fetches, feeds, Limits(timeout, max_iterations), watched)
+        limits = Limits(timeout, max_iterations, None, self._unlimited.threads)
+        debugger = self._debugger(fetches, feeds, limits, watched, self.engine)
         everything = (value for node in debugger.graph.nodes if node.kind != LITERAL for value in node.outputs)
         copies = everything if watch is None else (debugger.graph.value(value.name) for value in watched)
-        return tracing.record(debugger, list(dict.fromkeys(copies)), max_events, max_bytes)
+        lists_values = watch is not None and iterations is None
+        kept = list(dict.fromkeys(copies))
+        return Recorder(debugger, kept, iterations, lists_values, finds_nan, max_events, max_bytes).record()
 
     def debug(self, fetches: Fetches = None, feeds: Feeds = None, *, max_iterations: int | None = None) -> Debugger:
         """A run on the scheduler that moves only when it is told to."""
@@ -166,7 +176,8 @@ class Session:
         max_iterations: int | None = None,
     ) -> Event | None:
         """The first firing that makes a NaN or an infinity, or None."""
-        return tracing.first_non_finite(self._debugger(fetches, feeds, Limits(timeout, max_iterations)))
+        limits = Limits(timeout, max_iterations, None, self._unlimited.threads)
+        return tracing.first_non_finite(self._debugger(fetches, feeds, limits, engine=self.engine))
 
     def map(
         self,
@@ -202,14 +213,16 @@ class Session:
             {"series": copy(self.series), "variables": copy(self.variables)},
         )
 
-    def _debugger(self, fetches: Fetches, feeds: Feeds, limits: Limits, watched: Sequence[Value] = ()) -> Debugger:
+    def _debugger(
+        self, fetches: Fetches, feeds: Feeds, limits: Limits, watched: Sequence[Value] = (), engine: str = "scheduler"
+    ) -> Debugger:
         given = self._flat(self._by_key(feeds))
         fed = self.graph.values(given)
         cut = set(fed)
         also = [value.node for value in watched if value not in cut]
         plan = Plan(self._fetched(fetches), fed, "scheduler", also, folder=self.folder)
         plan, data = plan.given(list(given.values()), self.variables.assigned)
-        run = plan.start(plan.tokens(data), limits, serial=True)
+        run = plan.start(plan.tokens(data), limits, engine, serial=True)
         draws = Draws(self.series.take() if plan.ranks else 0, plan.ranks)
         return Debugger(run, draws, plan, partial(_nested, fetches))
 

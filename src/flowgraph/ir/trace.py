@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from attrs import define, field
@@ -58,6 +58,34 @@ class Event(NamedTuple):
         return f"{self.op} {self.node!r}{where(self.path)}{'' if self.live else ' (dead)'}"
 
 
+class Incident(NamedTuple):
+    """Where a run made its first "infinity" or "NaN", or had its "failure"."""
+
+    kind: str
+    node: str
+    path: Path
+    # The node's inputs, watched or not. None if the scheduler did not see the node fail on them.
+    inputs: Sequence[Any] | None
+
+
+class Omission(NamedTuple):
+    """Iterations that a trace left out, of the loop that ran at `path`."""
+
+    path: Path
+    frame: str
+    iterations: range
+
+    def __str__(self) -> str:
+        return f"{self.iterations[0]:,} to {self.iterations[-1]:,} of frame {self.frame!r}{where(self.path)}"
+
+
+class Report(str):
+    """Text that a notebook shows as it would be printed."""
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": str(self)}
+
+
 @define
 class Cost:
     firings: int = 0
@@ -69,13 +97,19 @@ class Cost:
 class Trace:
     # The nodes that the run needed, as they were then. Names are those of the session's graph.
     graph: Graph
-    # The first firings, in order.
+    # The firings of the iterations that were kept, in order.
     events: list[Event] = field(factory=list)
-    # For each watched tensor's name, its first live values in iteration order, each with the iteration it is in.
+    # For each watched tensor's name, its live values in iteration order, each with the iteration it is in.
     history: dict[str, list[tuple[Path, Any]]] = field(factory=dict)
-    # These count every firing, recorded or not. A frame's cost does not include its children's.
+    # These count all that the scheduler fired, kept or not. A frame's cost does not include its children's.
     by_node: dict[str, Cost] = field(factory=dict)
     by_frame: dict[str, Cost] = field(factory=dict)
+    gaps: list[Omission] = field(factory=list)
+    incidents: list[Incident] = field(factory=list)
+    # The firing of the first of those that is not the failure, with all its values.
+    first_non_finite: Event | None = None
+    # Whether some of the gaps ran on a faster engine, so that `history` and the costs lack them too.
+    has_leapt: bool = False
     dropped_events: int = 0
     dropped_values: int = 0
     # What ended the run, if it failed or hit a limit.
@@ -92,8 +126,13 @@ class Trace:
     @property
     def left_out(self) -> str:
         """What did not fit into the trace, or nothing."""
-        parts = [(self.dropped_events, "firings", "max_events"), (self.dropped_values, "watched values", "max_bytes")]
-        return " ".join(f"The last {n:,} {what} were left out; raise `{limit}`." for n, what, limit in parts if n)
+        parts = []
+        if gaps := self.gaps:
+            listed = "; ".join(map(str, gaps[:3])) + f"; and {len(gaps) - 3:,} more stretches" * (len(gaps) > 3)
+            parts.append(f"Iterations {listed} were left out; choose others with `iterations`.")
+        if self.dropped_values:
+            parts.append(f"{self.dropped_values:,} watched values did not fit; raise `max_bytes`.")
+        return " ".join(parts)
 
     def values(self, tensor: Value | str) -> list[Any]:
         """A watched tensor's live values, in iteration order."""
@@ -102,14 +141,14 @@ class Trace:
             raise FeedError(f"{name!r} was not watched. Add it to `watch`.")
         return [value for _, value in self.history[name]]
 
-    def profile(self, most: int = 20) -> str:
+    def profile(self, most: int = 20) -> Report:
         """Time and firings for each frame, and for the `most` costly nodes."""
         lines = []
         for title, costs in (("frame", self.by_frame), ("node", self.by_node)):
             rows = sorted(costs.items(), key=lambda row: -row[1].seconds)[:most]
             lines.append(f"{'ms':>10} {'firings':>10} {'live':>10}  {title}")
             lines += [f"{c.seconds * 1e3:10.3f} {c.firings:10} {c.live:10}  {name or '(root)'}" for name, c in rows]
-        return "\n".join(lines)
+        return Report("\n".join(lines + ["The iterations that were left out are not counted."] * self.has_leapt))
 
     def to_chrome(self) -> str:
         """The events as JSON in Chrome's trace format, which Perfetto opens. Each frame is a track."""
@@ -126,7 +165,12 @@ class Trace:
             entries.append({"ph": "X", "name": event.node, "cat": event.op, **timing, "args": details})
         return json.dumps({"traceEvents": entries, "otherData": {"left_out": self.left_out}})
 
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        from flowgraph.viz import notebook_page
+
+        return notebook_page(self)
+
     def __repr__(self) -> str:
-        firings = len(self.events) + self.dropped_events
+        firings = len(self.events)
         failure = "" if self.error is None else f"It failed: {self.error}"
         return f"<{' '.join(filter(None, [f'Trace of {firings:,} firings.', self.left_out, failure]))}>"

@@ -96,10 +96,9 @@ def next_draw(node: Node, count: int = 1) -> Draw:
     return Draw(draws.entropy if seed is None else seed, draws.ranks[node.name], draws.run, firing)
 
 
-def rewind() -> None:
-    """Makes the current run draw again what it has drawn so far."""
-    if (draws := _current.get()) is not None:
-        draws.firings = {}
+def so_far() -> dict[str, int]:
+    """How often each node has drawn in the current run. Changing it makes them draw from another place."""
+    return {} if (draws := _current.get()) is None else draws.firings
 
 
 @cache

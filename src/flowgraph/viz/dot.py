@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from graphviz import Digraph, escape
 
 from flowgraph.control.checks import check_nodes
-from flowgraph.control.frames import Frame, Frames
+from flowgraph.control.frames import Frame, Frames, senders
 from flowgraph.ir.errors import Fault
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import (
@@ -28,7 +29,7 @@ from flowgraph.ir.graph import (
 )
 from flowgraph.ir.node import VARIABLE
 from flowgraph.ops.variables import ACCESSES
-from flowgraph.viz.text import brief, clip, printable
+from flowgraph.viz.text import brief, clip, count, printable
 
 INK, GREY, RED, ORANGE, AMBER = "#1f2937", "#6b7280", "#dc2626", "#ea580c", "#b45309"
 FONT = "Helvetica,Arial,sans-serif"
@@ -54,6 +55,14 @@ _MOST_FAULTS_SHOWN = 8
 _LARGE = 400
 
 
+class Fold(NamedTuple):
+    """Nodes that are drawn as one box."""
+
+    number: int
+    title: str
+    nodes: Sequence[Node]
+
+
 def to_dot(graph: Graph, fetches: Sequence[Value | str] | None = None) -> Digraph:
     """A drawing of the whole graph, or of what the fetches need. Faults are listed below it, their nodes in red."""
     targets = graph.declared_outputs or [] if fetches is None else list(map(graph.target, fetches))
@@ -63,7 +72,14 @@ def to_dot(graph: Graph, fetches: Sequence[Value | str] | None = None) -> Digrap
     return draw(nodes, checked.frames, outputs, checked.faults)
 
 
-def draw(nodes: Sequence[Node], frames: Frames, outputs: Sequence[Value], faults: Sequence[Fault] = ()) -> Digraph:
+def draw(
+    nodes: Sequence[Node],
+    frames: Frames,
+    outputs: Sequence[Value],
+    faults: Sequence[Fault] = (),
+    folds: Sequence[Fold] = (),
+) -> Digraph:
+    """A node that is read here, but is neither among the `nodes` nor in a fold, is drawn as its name."""
     dot = _empty_drawing(is_large=len(nodes) >= _LARGE)
     marks: dict[str, list[int]] = {}
     for number, fault in enumerate(faults, 1):
@@ -74,6 +90,9 @@ def draw(nodes: Sequence[Node], frames: Frames, outputs: Sequence[Value], faults
     for node in nodes:
         if node.kind != LITERAL or node in results:
             members[home(node, frames)].append(node)
+    folded: dict[Frame, list[Fold]] = {frame: [] for frame in frames.all}
+    for fold in folds:
+        folded[_around({home(node, frames) for node in fold.nodes})].append(fold)
 
     # Clusters are written in place, since `Digraph.subgraph` would copy each line once per level of nesting.
     numbers = {frame: number for number, frame in enumerate(frames.all)}
@@ -88,10 +107,24 @@ def draw(nodes: Sequence[Node], frames: Frames, outputs: Sequence[Value], faults
             stack.append(None)
         for node in members[frame]:
             _add_node(dot, node, node in results, marks.get(node.name, []))
+        for fold in folded[frame]:
+            _add_fold(dot, fold)
         stack += reversed(frame.children)
 
+    boxes = {node: f"s{fold.number}" for fold in folds for node in fold.nodes} | {n: f"n{n.index}" for n in nodes}
+    inward = dict.fromkeys(
+        (boxes[sender], boxes[node])
+        for fold in folds
+        for node in fold.nodes
+        for sender in senders(node)
+        if sender in boxes
+    )
+    dot.edges((tail, head) for tail, head in inward if tail != head)
+    for outsider in dict.fromkeys(sender for node in nodes for sender in senders(node) if sender not in boxes):
+        boxes[outsider] = name = f"x{outsider.index}"
+        dot.node(name, f"<{_small(_markup(outsider.name, 40), GREY)}>", id=name, style="rounded,dotted", color=GREY)
     for node in nodes:
-        _add_edges(dot, node)
+        _add_edges(dot, node, boxes)
     if faults:
         dot.attr(label=_fault_list(faults), labelloc="b", labeljust="l", fontcolor=RED)
     return dot
@@ -100,6 +133,20 @@ def draw(nodes: Sequence[Node], frames: Frames, outputs: Sequence[Value], faults
 def home(node: Node, frames: Frames) -> Frame:
     """The frame in which a node is drawn. A loop holds both its Enters and its Exits."""
     return (frames.writes_in if node.kind == ENTER else frames.reads_in).get(node, frames.root)
+
+
+def _around(frames: set[Frame]) -> Frame:
+    """The innermost frame that holds them all."""
+    while len(frames) > 1:
+        deepest = max(frames, key=lambda frame: frame.depth)
+        frames = frames - {deepest} | {deepest.parent or deepest}
+    return frames.pop()
+
+
+def _add_fold(dot: Digraph, fold: Fold) -> None:
+    label = f"<<b>{_markup(fold.title, 48)}</b><br/>{_small(count(len(fold.nodes), 'node'), GREY)}>"
+    style = {"shape": "folder", "style": "filled", "fillcolor": "#e2e8f0", "color": GREY, "margin": "0.2,0.1"}
+    dot.node(f"s{fold.number}", label, id=f"s{fold.number}", tooltip=_tooltip(fold.title), **style)
 
 
 def _empty_drawing(is_large: bool) -> Digraph:
@@ -183,21 +230,21 @@ def _caption(value: Value) -> str:
     return str(value.type) if value.alias in (None, value.node.name) else f"{value.alias}: {value.type}"
 
 
-def _add_edges(dot: Digraph, node: Node) -> None:
+def _add_edges(dot: Digraph, node: Node, boxes: Mapping[Node, str]) -> None:
     head = f"n{node.index}"
     for index, value in enumerate(node.inputs):
         if value is PENDING:
             dot.edge(f"p{node.index}_{index}", head, f" input {index}", style="dashed", color=RED, fontcolor=RED)
         elif value is not None and value.node.kind != LITERAL:
-            _add_data_edge(dot, value, node, index)
+            _add_data_edge(dot, boxes[value.node], value, node, index)
     for index, control in enumerate(node.controls):
         if control.kind != LITERAL:
             style = {"id": f"c{node.index}_{index}", "style": "dotted", "arrowhead": "odot", "tooltip": "control edge"}
-            dot.edge(f"n{control.index}", head, **style)
+            dot.edge(boxes[control], head, **style)
 
 
-def _add_data_edge(dot: Digraph, value: Value, reader: Node, index: int) -> None:
-    tail, head = f"n{value.node.index}", f"n{reader.index}"
+def _add_data_edge(dot: Digraph, tail: str, value: Value, reader: Node, index: int) -> None:
+    head = f"n{reader.index}"
     label = _markup(str(value.type), 40)
     style = {"id": f"e{reader.index}_{index}", "tooltip": _tooltip(f"{value.name}: {value.type}")}
     if value.node.kind == SWITCH:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
+from collections.abc import Sequence
 
 from graphviz import Digraph
 
@@ -17,8 +19,16 @@ _MOST_NODES_IN_A_NOTEBOOK = 500
 
 def render(dot: Digraph, format: str) -> bytes:
     """A drawing as `svg`, `png` or `pdf`."""
+    return _laid_out(dot.source, format)
+
+
+def render_svgs(dots: Sequence[Digraph]) -> list[str]:
+    """An `svg` element for each drawing."""
+    return re.findall(r"<svg\b.*?</svg>", _laid_out("".join(dot.source for dot in dots), "svg").decode(), re.DOTALL)
+
+
+def _laid_out(source: str, format: str) -> bytes:
     command = ["dot", f"-T{format}"]
-    source: str = dot.source
     try:
         done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=MOST_SECONDS)
     except FileNotFoundError:

@@ -39,7 +39,7 @@ class Host:
         elif isinstance(site, Exhausted):
             raise RunError(f"{site.node or 'The run'} failed: there is not enough memory.")
         elif not isinstance(site, Poll):
-            raise RequireFailed
+            raise RequireFailed(path)
         if limits.is_timed or isinstance(site, Poll):
             limits.check(*(path[-1] if path else ("", 0)))
         return results

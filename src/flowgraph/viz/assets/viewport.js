@@ -3,13 +3,17 @@ class Viewport {
   static LARGEST_FIT = 1.6;
   static READABLE = 1;
   static DRAG_PIXELS = 4;
+  static PAN_PIXELS = 60;
 
-  constructor(svg) {
+  constructor() {
+    addEventListener("resize", () => this.apply());
+  }
+
+  show(svg) {
     const { width, height } = svg.viewBox.baseVal;
     this.svg = svg;
     this.whole = { x: width / 2, y: height / 2, width, height };
     this.fit();
-    addEventListener("resize", () => this.apply());
     svg.addEventListener("pointerdown", (event) => event.button === 0 && this.drag(event));
     svg.addEventListener(
       "wheel",
@@ -42,6 +46,11 @@ class Viewport {
     const scale = Math.min(Math.max(this.view.scale * factor, 0.01), 10);
     const kept = this.view.scale / scale;
     this.apply({ x: fixed.x + (this.view.x - fixed.x) * kept, y: fixed.y + (this.view.y - fixed.y) * kept, scale });
+  }
+
+  pan(right, down) {
+    const { x, y, scale } = this.view;
+    this.apply({ x: x + (right * Viewport.PAN_PIXELS) / scale, y: y + (down * Viewport.PAN_PIXELS) / scale, scale });
   }
 
   drag(start) {
