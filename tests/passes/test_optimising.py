@@ -69,7 +69,7 @@ CASES = {
     "common to two arms": (lambda b, x, k, p: b.cond(p, lambda: -x, lambda: -x + 1), [["Neg", "Neg", "Add"]]),
     "dead": (lambda b, x, k, p: after(b, x, np.exp(x @ x)), []),
     "dead but may fail": (lambda b, x, k, p: after(b, x, 1 // (k + 1)), ["Add", "FloorDiv"]),
-    "dead and ill-shaped": (lambda b, x, k, p: after(b, x, x.reshape(4)), ["Reshape"]),
+    "dead and ill-shaped": (lambda b, x, k, p: after(b, x, b.op("Reshape", x, [4])), ["Reshape"]),
     "dead branch": (lambda b, x, k, p: after(b, x, b.cond(p, lambda: -x, lambda: x * x)), []),
     "dead loop": (lambda b, x, k, p: after(b, x, counted(b, 2, lambda v: [-v], x)), [["Less", "Add"]]),
     "invariant": (lambda b, x, k, p: counted(b, 2, lambda v: [v * np.exp(x)], x), ["Exp", ["Less", "Add", "Mul"]]),

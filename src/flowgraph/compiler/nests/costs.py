@@ -19,11 +19,12 @@ _COSTS = {name: 5 for name, each in FUNCTIONS.items() if not each.is_short} | {
 }
 
 
-def _cost_of(values: Sequence[Expr]) -> Expr:
+def cost_of(values: Sequence[Expr]) -> Expr:
+    """For one element."""
     total = expr.number(1)
     for each in parts_of(values, lambda part: part.op != "reduce"):
         if each.op == "reduce":
-            total += _cost_of(each.args[:1]) * _trips(each.args[1:])
+            total += cost_of(each.args[:1]) * _trips(each.args[1:])
         elif not each.is_tame:
             total += _COSTS.get(each.op, 1)
     return total
@@ -45,7 +46,7 @@ def cost(body: Sequence[Statement]) -> Expr:
 def _operations(body: Sequence[Statement]) -> Expr:
     total = expr.number(0)
     for each in body:
-        own = _operations(each.body) if isinstance(each, For | While | If) else _cost_of(expressions_of(each)[:2])
+        own = _operations(each.body) if isinstance(each, For | While | If) else cost_of(expressions_of(each)[:2])
         counters = [each.counter] if isinstance(each, For) else each.counters if isinstance(each, Store) else []
         lanes = each.place.lanes if isinstance(each, Store | Assign) else 1
         total += own * _trips(counters) * (16 if isinstance(each, While) else 1 if counters else max(lanes, 8))

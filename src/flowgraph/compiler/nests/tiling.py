@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Tensor, number
 from flowgraph.compiler.forms import Assign, Compute, For, Nest, Statement, Store, TensorLoop, While
+from flowgraph.compiler.nests.costs import cost_of
 from flowgraph.compiler.nests.folding import combined, fold_groups, is_ordered
 from flowgraph.compiler.nests.vectors import Lanes, lanes_from
 from flowgraph.compiler.rewriting import LOADS, Rewriter, masking, outermost_reductions, parts_of, substitution
@@ -165,7 +166,8 @@ class _Stretch:
         ):
             raise _Entangled
         self.following, self.test, self.late = following, test, late
-        self.most = expr.clamp(_MOST_WORK // (self.size * max(weight, 1) + 1), _FEWEST_TRIPS, _MOST_TRIPS)
+        work = self.size * cost_of(values)
+        self.most = expr.clamp(_MOST_WORK // (work + 1), _FEWEST_TRIPS, _MOST_TRIPS)
         loop.body.steps = [*(self.running_ahead() if self.totals else self.running_together())]
         loop.body.results, loop.trips_made = list(self.results.values()), self.made
 
