@@ -159,6 +159,15 @@ def test_variables_last_between_runs_and_a_failed_run_changes_none(tmp_path):
     assert model(np.int64(3)) == [3]
 
 
+def test_each_variable_gets_its_own_value_whatever_the_order_of_their_changes(tmp_path):
+    b = fg.GraphBuilder()
+    first, second, third = (b.variable(np.full(n, n, f32), name=name) for n, name in ((1, "m"), (300, "z"), (2, "a")))
+    b.graph.outputs = [second.assign(second * 2), third.assign_add(third), first.assign(first + 5)]
+    model, session = Loaded(b.graph, tmp_path), fg.Session(b.graph, "scheduler")
+    for _ in range(3):
+        assert_alike(model(), session.run())
+
+
 def test_a_seed_gives_the_draws_of_a_session_and_no_seed_new_ones(tmp_path):
     graph = from_text(
         """g () => (float[300] a, float[3] b, float[9] free) {

@@ -49,6 +49,17 @@ def forest():
     return graph, [[rng.standard_normal((n, graph.inputs[0].static_shape[1]), f32)] for n in (1, 0, 5000)]
 
 
+def arithmetic():
+    """What calls the C library, or has instructions of its own on some CPUs."""
+    b, x = fg.GraphBuilder(), np.float64([0.3, -2.5, 1e22, 7, -1e9, 0.5, 3, 9, 1.5])
+    wide = b.placeholder("x", "float64", shape=[None])
+    b.graph.outputs = [
+        *(f(each) for each in (wide, wide.astype(f32)) for f in (np.sin, np.cos, np.tan, np.rint, lambda y: y % 0.7)),
+        np.tanh(wide).astype(np.float16).astype(f32),
+    ]
+    return b.graph, [[x], [np.tile(x, 40)]]
+
+
 def expected(graph, runs):
     def plain(value):
         return f32([list(row.values()) for row in value]).reshape(-1, 2) if isinstance(value, list) else value
@@ -64,7 +75,7 @@ def wine_prefix(tmp_path_factory):
         subprocess.run(["wineserver", "--wait"], env=os.environ | {"WINEPREFIX": str(prefix)}, check=True)
 
 
-@pytest.mark.parametrize("sample", [decoder, lstm, forest])
+@pytest.mark.parametrize("sample", [decoder, lstm, forest, arithmetic])
 @pytest.mark.parametrize("system", [on_x86, on_arm, on_windows])
 def test_a_sample_runs_on_each_system(system, sample, tmp_path, wine_prefix):
     graph, runs = sample()

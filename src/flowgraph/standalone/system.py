@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from flowgraph.compiler.llvm.emit import Pointer, Register, Routine
+from flowgraph.compiler.llvm.formulas import C_FUNCTIONS
 from flowgraph.standalone.platforms import Platform
 
 # By leaf, subleaf and register (EAX, EBX or ECX) of CPUID: the bits of the features that code may come to use.
@@ -42,7 +43,10 @@ WINDOWS_IMPORTS = {
         "GetSystemTimePreciseAsFileTime", "ReleaseSRWLockExclusive", "SleepConditionVariableSRW", "SwitchToThread",
         "WakeAllConditionVariable",
     ),
-    "ucrtbase.dll": ("calloc", "fma", "fmaf", "free", "malloc", "memcpy", "memmove", "memset", "rand_s"),
+    "ucrtbase.dll": (
+        "calloc", "free", "malloc", "memcpy", "memmove", "memset", "rand_s",
+        *(name + suffix for name in C_FUNCTIONS for suffix in ("", "f")),
+    ),
     "ntdll.dll": ("___chkstk_ms == __chkstk",),
 }  # fmt: skip
 

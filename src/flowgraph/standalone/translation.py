@@ -38,12 +38,13 @@ def translated(interface: Interface, cpu: Target) -> Translated:
     plan, program = interface.plan, interface.plan.program
     if program is None:
         raise Error(f"only the scheduler can run the graph, because {plan.fallback}. Rewire that part.")
-    states = {var.name: var.type for var in program.inputs[len(interface.inputs) :]}
+    states = {var.name: var for var in program.inputs[len(interface.inputs) :]}
     if unset := [name for name in states if plan.variables[name].attributes.get("initial") is None]:
         raise Error(f"the variable {unset[0]!r} has no value. Give it one, and save the graph with it.")
     variables = {name: plan.variables[name].attributes["initial"] for name in plan.changing}
-    assert list(variables) == list(states)
-    ports = [*interface.inputs, *(_variable(name, type_, variables[name]) for name, type_ in states.items())]
+    # The code is to take them in the order in which it gives them.
+    program.inputs[len(interface.inputs) :] = [states[name] for name in variables]
+    ports = [*interface.inputs, *(_variable(name, states[name].type, first) for name, first in variables.items())]
     likely, general = (_signature(ports, is_general) for is_general in (False, True))
     faults = [f"the input {each.name!r} is {each.type}" for each in ports if not each.is_plain]
     try:
