@@ -68,11 +68,12 @@ def test_a_scan_keeps_its_outputs_across_a_leap(impatient):
     np.testing.assert_array_equal(trace.results, fg.Session(b.graph, "python").run(stacked, feeds))
 
 
-def test_a_chaotic_loop_fails_where_its_compiled_run_does(impatient):
+@pytest.mark.parametrize("edge", [0.99999, 0.9999999999])
+def test_a_chaotic_loop_fails_where_its_compiled_run_does(edge):
     b = fg.GraphBuilder()
 
     def trip(x, total):
-        index = (x > 0.9999999).astype("int64") * 5
+        index = (x > edge).astype("int64") * 5
         return [np.sin(x * 9.7 + 0.3), total + b.op("Gather", np.array([1, 2]), index)]
 
     result = b.while_loop(lambda _, total: total < 10**7, trip, [b.placeholder("x", "float64", ()), 0])

@@ -11,6 +11,7 @@ from flowgraph.compiler.counters import follow_counters
 from flowgraph.compiler.declining import Unpinned
 from flowgraph.compiler.fusion import fuse
 from flowgraph.compiler.llvm.driver import Module, write_module
+from flowgraph.compiler.llvm.timing import Stopwatch
 from flowgraph.compiler.lowering.program import Lowered, lower
 from flowgraph.compiler.nests import schedule
 from flowgraph.compiler.printer import show
@@ -45,6 +46,7 @@ def translate(
     pause: Callable[[], None] = lambda: None,
     keeps_text: bool = False,
     has_numpy: bool = False,
+    stopwatch: Stopwatch | None = None,
 ) -> Compilation:
     """`accepts` sees what would be left to the host, and may raise `Declined` before the rest of the work is done.
 
@@ -66,7 +68,7 @@ def translate(
                 verify(form, is_counted=stage is plan_buffers)
             if keeps_text:
                 texts[name] = show(form)
-        module = write_module(form, target)
+        module = write_module(form, target, stopwatch)
     return Compilation(
         signature, module, lowered.results, lowered.drawing, texts | {"llvm": module.text} if keeps_text else {}
     )

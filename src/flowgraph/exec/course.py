@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 from flowgraph.exec.finite import FINITE, NAN, badness_within
 from flowgraph.exec.leaps import LoopState
-from flowgraph.exec.limits import Limits
 from flowgraph.exec.python import KernelFailed, RequireFailed
 from flowgraph.ir.errors import RunError
 
@@ -27,13 +26,13 @@ class Course:
         self.last = 0
         self.stop: Exception | None = None
 
-    def survey(self, limits: Limits, minds_state: bool, probed: Leap | None) -> None:
+    def survey(self, most: int, deadline: float, minds_state: bool = False, probed: Leap | None = None) -> None:
         """Each leap is half as long as the way so far. One that hides something is made again in halves.
 
         A `probed` leap also stops at a step that makes a NaN or an infinity. It is used until it has stopped once,
         and if nothing else is looked for, the survey ends there: such a loop may never end.
         """
-        trip, state, self.last = 0, self._kept[0], limits.max_iterations
+        trip, state, self.last = 0, self._kept[0], most
         levels, worst = _levels(state), FINITE if minds_state else NAN
         # Something happens before this iteration.
         suspect = 0
@@ -45,7 +44,7 @@ class Course:
             except STOPS as stop:
                 path = getattr(stop, "path", ())
                 at = trip + (path[0][1] if path else 0)
-                if time.monotonic() > limits.deadline:
+                if time.monotonic() > deadline:
                     self.last, self.stop = trip + self._margin, stop
                 elif (path or count == 1) and probed:
                     probed, self.last = None, self.last if minds_state else at

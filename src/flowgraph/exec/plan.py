@@ -173,7 +173,7 @@ class Plan:
         given = self._netlist, self.defaults | dict(zip(self.part.feeds, tokens)), limits
         if engine == "scheduler":
             return scheduler.Run(*given, **options)
-        return LeapingRun(*given, checked=self.checked, is_native=engine != "python", **options)
+        return LeapingRun(*given, checked=self.checked, engine=engine, **options)
 
     def source(self, stage: str, data: Sequence[Any] | None) -> str:
         if self.program is None or self.python is None:

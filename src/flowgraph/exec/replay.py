@@ -6,6 +6,7 @@ iterations that are worth seeing, each from the state that the course had there,
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -62,10 +63,10 @@ class _Progress:
 
 
 class LeapingRun(Run):
-    def __init__(self, *arguments: Any, checked: Checked, is_native: bool, **options: Any) -> None:
+    def __init__(self, *arguments: Any, checked: Checked, engine: str, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.serial = True
-        self.viewer, self._checked, self._is_native = Viewer(), checked, is_native
+        self.viewer, self._checked, self._engine = Viewer(), checked, engine
         self._leapers: dict[tuple[Frame, bool], Leaper | None] = {}
         self._progress: dict[Instance, _Progress] = {}
         # About how many firings there have been in loops.
@@ -94,9 +95,12 @@ class LeapingRun(Run):
 
     def start_deferred(self, instance: Instance, number: int) -> None:
         self._effort += len(instance.frame.nodes)
-        if self._effort > PATIENCE and not instance.iterations and (progress := self._progress.get(instance)):
-            if not progress.is_decided and number >= _margin(instance.frame):
-                self._decide(instance, progress, number)
+        if not instance.iterations and (progress := self._progress.get(instance)):
+            if self._effort <= PATIENCE:
+                if self._engine == "native" and number == 1 and instance.frame.depth == 1:
+                    self._scout(instance.frame, progress)
+            elif not progress.is_decided and number >= _margin(instance.frame):
+                self._decide(instance.frame, progress, number)
             if progress.course is not None:
                 number = self._follow(instance, progress, progress.course, number)
         super().start_deferred(instance, number)
@@ -104,28 +108,44 @@ class LeapingRun(Run):
     def _leaper(self, frame: Frame, is_probed: bool = False) -> Leaper | None:
         if (frame, is_probed) not in self._leapers:
             try:
-                self._leapers[frame, is_probed] = Leaper(self._checked, frame, self._is_native, is_probed)
+                self._leapers[frame, is_probed] = Leaper(self._checked, frame, self._engine != "python", is_probed)
             except Unstructured:
                 self._leapers[frame, is_probed] = None
         return self._leapers[frame, is_probed]
 
-    def _decide(self, instance: Instance, progress: _Progress, number: int) -> None:
-        frame, limits, viewer = instance.frame, self.limits, self.viewer
-        if frame.accesses and progress.variables is None and (self.held or self.ready):
-            return
-        progress.is_decided = True
+    def _course(self, frame: Frame, progress: _Progress, asked: Sequence[range], margin: int) -> Course | None:
+        """It has not been surveyed yet."""
         variables = self.variables if progress.variables is None else progress.variables
-        if any(type(token) is Dead for token in progress.entered.values()) or viewer.wants_all(float("inf"), True):
-            return
+        if self._may_await_variables(frame, progress) or any(type(each) is Dead for each in progress.entered.values()):
+            return None
         if (leaper := self._leaper(frame)) is None or any(name not in variables for name in leaper.variables):
-            return
-        prober = self._leaper(frame, is_probed=True) if viewer.minds_steps else None
-        if viewer.minds_steps and prober is None:
-            return
+            return None
         first = leaper.first_state(progress.entered, variables, progress.draws)
-        course = Course(partial(leaper.leap, progress.entered, limits), first, viewer.asked(frame.name), _margin(frame))
+        return Course(partial(leaper.leap, progress.entered, self.limits), first, asked, margin)
+
+    def _may_await_variables(self, frame: Frame, progress: _Progress) -> bool:
+        """Whether an assignment that comes before the loop may be still to happen."""
+        return bool(frame.accesses and progress.variables is None and (self.held or self.ready))
+
+    def _scout(self, frame: Frame, progress: _Progress) -> None:
+        """Even a short loop runs as machine code on the native engine. If that fails, each iteration follows it."""
+        most = min(PATIENCE // len(frame.nodes) + MARGIN, self.limits.max_iterations)
+        if (course := self._course(frame, progress, [range(most + 1)], 0)) is not None:
+            course.survey(most, self.limits.deadline)
+            if isinstance(course.stop, KernelFailed):
+                progress.course, progress.is_decided = course, True
+
+    def _decide(self, frame: Frame, progress: _Progress, number: int) -> None:
+        limits, viewer = self.limits, self.viewer
+        progress.is_decided = not self._may_await_variables(frame, progress)
+        if viewer.wants_all(math.inf, True):
+            return
+        course = self._course(frame, progress, viewer.asked(frame.name), _margin(frame))
+        prober = self._leaper(frame, is_probed=True) if viewer.minds_steps else None
+        if course is None or (viewer.minds_steps and prober is None):
+            return
         probed = None if prober is None else partial(prober.leap, progress.entered, limits)
-        course.survey(limits, viewer.minds_state, probed)
+        course.survey(limits.max_iterations, limits.deadline, viewer.minds_state, probed)
         try:
             limits.check(frame.name, course.last)
         except LimitError as error:

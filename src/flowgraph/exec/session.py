@@ -21,7 +21,7 @@ from flowgraph.ir.errors import Error, FeedError, suggest
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import LITERAL, PLACEHOLDER, Graph, Node, Value
 from flowgraph.ir.nests import flatten, is_flat, name_at
-from flowgraph.ir.trace import Event, Trace
+from flowgraph.ir.trace import Event, Report, Trace
 from flowgraph.ops.draws import Draws
 from flowgraph.ops.folder import Folder, as_folder
 from flowgraph.ops.variables import assigned
@@ -162,6 +162,25 @@ class Session:
         lists_values = watch is not None and iterations is None
         kept = list(dict.fromkeys(copies))
         return Recorder(debugger, kept, iterations, lists_values, finds_nan, max_events, max_bytes).record()
+
+    def profile(
+        self,
+        fetches: Fetches = None,
+        feeds: Feeds = None,
+        *,
+        most: int = 20,
+        timeout: float | None = None,
+        max_iterations: int | None = None,
+    ) -> Report:
+        """The time of the `most` costly kernels and loops in one compiled run. It leaves the variables as they are."""
+        from flowgraph.exec.profiling import profile
+
+        limits = Limits(timeout, max_iterations, None, self._unlimited.threads)
+        given = self._flat(self._by_key(feeds))
+        values = self.variables.assigned
+        plan = Plan(self._fetched(fetches), self.graph.values(given), "native", folder=self.folder, values=values)
+        with Draws(self.series.take() if plan.ranks else 0, plan.ranks):
+            return profile(*plan.given(list(given.values()), values), limits, most)
 
     def debug(self, fetches: Fetches = None, feeds: Feeds = None, *, max_iterations: int | None = None) -> Debugger:
         """A run on the scheduler that moves only when it is told to."""

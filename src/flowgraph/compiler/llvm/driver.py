@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from flowgraph.compiler.expr import Expr, Tensor, holds
@@ -29,6 +30,7 @@ from flowgraph.compiler.llvm.emit import Register, Routine, element_of, register
 from flowgraph.compiler.llvm.runtime import ARRAY_WORDS, DATA, END, FUEL, REFERENCES, SHAPE
 from flowgraph.compiler.llvm.statements import is_by_value, offset_of, write_kernel
 from flowgraph.compiler.llvm.storage import Junction, Storage
+from flowgraph.compiler.llvm.timing import Stopwatch
 from flowgraph.compiler.nests.costs import cost
 from flowgraph.compiler.rewriting import loads_in
 from flowgraph.compiler.sites import Exhausted, Poll, Site
@@ -61,11 +63,12 @@ class Module(NamedTuple):
         return "\n".join(self.definitions.values())
 
 
-def write_module(program: TensorProgram, target: Target) -> Module:
-    driver = _Driver(program, target)
+def write_module(program: TensorProgram, target: Target, stopwatch: Stopwatch | None = None) -> Module:
+    driver = _Driver(program, target, stopwatch)
     f, storage = driver.f, driver.storage
     storage.take_inputs(program.inputs)
-    driver.block(program.block)
+    with stopwatch.whole(f, storage, program) if stopwatch else nullcontext():
+        driver.block(program.block)
     words = storage.give_results(program.block.results)
     steps = list(walk(program.block))
     is_glue = (
@@ -80,7 +83,8 @@ def write_module(program: TensorProgram, target: Target) -> Module:
 
 
 class _Driver:
-    def __init__(self, program: TensorProgram, target: Target) -> None:
+    def __init__(self, program: TensorProgram, target: Target, stopwatch: Stopwatch | None) -> None:
+        self.stopwatch = stopwatch
         self.f, self.program = Routine("run"), program
         self.storage = Storage(self.f, program, target)
         self.kernels: dict[Kernel, str] = {}
@@ -105,7 +109,8 @@ class _Driver:
 
     def block(self, block: TensorBlock) -> None:
         for position, step in enumerate(block.steps, 1):
-            self.step(step)
+            with self.stopwatch.around(step) if self.stopwatch else nullcontext():
+                self.step(step)
             # Kernels of open sizes may each take long, but looking after each would bloat the code.
             if self.cost > runtime.FULL_TANK or (not position % 128 and self.has_spent):
                 self.charge()
