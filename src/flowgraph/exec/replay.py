@@ -97,7 +97,12 @@ class LeapingRun(Run):
         self._effort += len(instance.frame.nodes)
         if not instance.iterations and (progress := self._progress.get(instance)):
             if self._effort <= PATIENCE:
-                if self._engine == "native" and number == 1 and instance.frame.depth == 1:
+                if (
+                    self._engine == "native"
+                    and number == 1
+                    and instance.frame.depth == 1
+                    and not self.viewer.minds_steps
+                ):
                     self._scout(instance.frame, progress)
             elif not progress.is_decided and number >= _margin(instance.frame):
                 self._decide(instance.frame, progress, number)

@@ -49,7 +49,7 @@ class Stopwatch:
         if isinstance(step, KernelCall):
             part = TimedPart("kernel", step.node, self._open[-1])
         elif isinstance(step, Callback) and isinstance(step.site, Delegation):
-            part = TimedPart("numpy", step.site.step and step.site.step.culprit, self._open[-1])
+            part = TimedPart("numpy", step.site.step.culprit if step.site.step else None, self._open[-1])
         elif isinstance(step, TensorLoop) and step.frame is not None:
             part = TimedPart("loop", step.frame, self._open[-1])
         else:
