@@ -22,6 +22,13 @@ def test_kernels_have_their_calls_and_lines_and_add_up():
     assert report._repr_mimebundle_() == {"text/plain": report}
 
 
+def test_a_loop_that_is_one_kernel_is_named_after_its_last_node():
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "float32", (100_000,))
+    y = b.while_loop(lambda i, _: i < 50, lambda i, y: [i + 1, b.op("Add", y * 0.5, x, name="last")], [0, x])[1]
+    assert "Add 'last' (" in fg.Session(b.graph).profile(y, [np.ones(100_000)])
+
+
 def test_a_run_that_fails_raises_as_usual():
     with pytest.raises(fg.RunError, match=r"lookup.* failed in iteration 3"):
         fg.Session(failing_loop()).profile(None, [9])

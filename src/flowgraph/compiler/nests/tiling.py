@@ -73,6 +73,8 @@ def _simultaneous(places: Sequence[Expr], values: Sequence[Expr]) -> list[Statem
 class _Stretch:
     def __init__(self, loop: TensorLoop, large: Sequence[Tensor], target: Target) -> None:
         self.loop, self.shape, self.size = loop, large[0].shape, expr.wrap(large[0].size)
+        steps = [each for each in (*loop.head.steps, *loop.body.steps) if isinstance(each, Compute)]
+        self.node = next((each.node for each in reversed(steps) if any(y.size != 1 for y in each.outputs)), None)
         # Enough vectors to hide the latency of a trip, and few enough to stay in registers.
         self.width = (
             target.vector_bytes // max(4, *(each.dtype.itemsize for each in large)) * target.vector_registers // 8
@@ -198,8 +200,8 @@ class _Stretch:
     def running_together(self) -> list[Nest]:
         start = Assign(self.limit, self.most)
         return [
-            Nest(None, [self.results[each] for each in self.vectors], {}, [start, self.tiles()]),
-            Nest(None, [*(self.results[each] for each in self.scalars), self.made], {}, [start, *self.ending()]),
+            Nest(self.node, [self.results[each] for each in self.vectors], {}, [start, self.tiles()]),
+            Nest(self.node, [*(self.results[each] for each in self.scalars), self.made], {}, [start, *self.ending()]),
         ]
 
     def running_ahead(self) -> list[Nest]:
@@ -223,4 +225,4 @@ class _Stretch:
             While(is_open, [*attempt, Assign(is_open, trip < limit), Assign(limit, trip)]),
             Store(self.results[so_far][()], so_far[()] + trip),
         ]
-        return [Nest(None, [*self.results.values(), self.made, *tables], {}, body)]
+        return [Nest(self.node, [*self.results.values(), self.made, *tables], {}, body)]
