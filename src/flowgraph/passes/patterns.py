@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
+from attrs import evolve
+
 from flowgraph.control.structured import Apply, Block, Var, read_by
 from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.types import TensorType, fixed_shape
@@ -66,6 +68,20 @@ def _cast_like_a_known_dtype(earlier: Earlier, step: Apply, x: Var, like: Var) -
 @pattern("Reshape Flatten Squeeze Expand")
 def _to_the_same_shape(earlier: Earlier, step: Apply, x: Var, *_: Var | None) -> Var | None:
     return x if _have_one_fixed_type(x, step.outputs[0]) and cannot_fail(step) else None
+
+
+@pattern("Reshape")
+def _of_a_sum_without_a_rank(earlier: Earlier, step: Apply, x: Var, shape: Var) -> Block | None:
+    """So TensorFlow's gradients undo broadcasting. A sum that keeps its axes has a rank, which machine code needs."""
+    inner = earlier.maker(x, "ReduceSum")
+    if inner is None or _rank(x) is not None or inner.node.attributes["keepdims"]:
+        return None
+    if not (step.node.attributes["allowzero"] and earlier.absorb(inner)):
+        return None
+    kept = {**inner.node.attributes, "keepdims": 1}
+    first = emitted(lambda b, *inputs: b.op("ReduceSum", *inputs, **kept), read_by(inner), inner.culprit)
+    assert first is not None
+    return Block([*first.steps, evolve(step, inputs=[*first.results, shape])], list(step.outputs))
 
 
 def _permutation(transpose: Apply) -> list[int] | None:

@@ -9,7 +9,7 @@ from functools import partial
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, apply, equal, maximum, minimum, where
 from flowgraph.compiler.lowering.shapes import check_broadcasts, elementwise, reshaped
-from flowgraph.compiler.lowering.writing import check, checked_shape, compute, elements, integers, reduce
+from flowgraph.compiler.lowering.writing import check, checked_shape, compute, elements, integers, reduce, scalar, size
 from flowgraph.compiler.rules.casts import FLOAT32, FLOAT64, cast, widened
 from flowgraph.compiler.rules.elementwise import exp, is_nan, log, log1p, sqrt
 from flowgraph.compiler.rules.movement import axes_in, replaced, squeezed
@@ -112,7 +112,33 @@ _REDUCERS: dict[str, Callable[[Tensor, Collection[int]], Tensor]] = {
 }
 
 
+def _sum_down_to(x: Tensor, sizes: Sequence[Size], extents: Sequence[Size]) -> Tensor:
+    """Whether an axis is summed may show only in the run. Then one of its two counters stands still."""
+    return compute(sizes, lambda *at: total(extents, lambda *i: x[[a + b for a, b in zip(at, i)]]).astype(x.dtype))
+
+
+def _sum_along_computed_axes(x: Tensor, axes: Tensor, noop_with_empty_axes: int) -> Tensor:
+    check(axes.ndim <= 1)
+    listed = reshaped(axes, [axes.size])
+
+    def times_named(axis: int) -> Expr:
+        names = axis, axis - x.ndim
+        found = reduce(
+            "add", listed.shape, lambda i: where(equal(listed[i], names[0]) | equal(listed[i], names[1]), 1, 0)
+        )
+        return scalar(found)[()]
+
+    counts = list(map(times_named, range(x.ndim)))
+    check(equal(sum(counts, expr.number(0)), axes.size) & expr.all_of(each <= 1 for each in counts), whole=True)
+    are_summed = [(each > 0) | (equal(axes.size, 0) & (not noop_with_empty_axes)) for each in counts]
+    sizes = [size(where(is_summed, 1, whole)) for is_summed, whole in zip(are_summed, x.shape)]
+    extents = [size(where(is_summed, whole, 1)) for is_summed, whole in zip(are_summed, x.shape)]
+    return _sum_down_to(x, sizes, extents) if x.ndim else x
+
+
 def _reduce(name: str, x: Tensor, axes: Tensor | None = None, *, keepdims: int, noop_with_empty_axes: int) -> Tensor:
+    if name == "ReduceSum" and keepdims and axes is not None and axes.constant is None and not axes.feeds:
+        return _sum_along_computed_axes(x, axes, noop_with_empty_axes)
     chosen = [] if axes is None else axes_in(axes, x.ndim)
     chosen = chosen if chosen or noop_with_empty_axes else list(range(x.ndim))
     result = _REDUCERS[name](x, chosen)
@@ -130,10 +156,8 @@ def _unbroadcast(x: Tensor, shape: Tensor) -> Tensor:
     padded = [*[1] * (x.ndim - len(sizes)), *sizes]
     if padded == list(x.shape):
         return reshaped(x, sizes)
-    # Whether an axis is summed may show only in the run. Then one of its two counters stands still.
     extents = [1 if own == whole else expr.plain(where(equal(own, 1), whole, 1)) for own, whole in zip(padded, x.shape)]
-    summed = compute(padded, lambda *at: total(extents, lambda *i: x[[a + b for a, b in zip(at, i)]]).astype(x.dtype))
-    return reshaped(summed, sizes)
+    return reshaped(_sum_down_to(x, padded, extents), sizes)
 
 
 def _just_under(peak: Expr) -> Expr:
