@@ -168,6 +168,18 @@ def test_each_variable_gets_its_own_value_whatever_the_order_of_their_changes(tm
         assert_alike(model(), session.run())
 
 
+def test_a_sum_may_take_its_axes_from_the_sizes_as_tensorflows_gradients_do(tmp_path):
+    graph = from_text(
+        """g (float[?, ?] x, int64[2] like) => (float[?, ?] y) <int64 one = {1}, int64[1] flat = {-1}> {
+        is_one = Equal(like, one)  found = NonZero(is_one)  axes = Reshape(found, flat)
+        sum = ReduceSum<keepdims=0, noop_with_empty_axes=1>(x, axes)  y = Reshape<allowzero=1>(sum, like) }""",
+        tmp_path,
+    )
+    model = Loaded(graph, tmp_path)
+    for like in np.array([[4, 3], [1, 3], [4, 1], [1, 1]]):
+        assert_alike(model(TABLE, like), scheduled(graph, TABLE, like))
+
+
 def test_a_seed_gives_the_draws_of_a_session_and_no_seed_new_ones(tmp_path):
     graph = from_text(
         """g () => (float[300] a, float[3] b, float[9] free) {
@@ -215,14 +227,22 @@ def test_a_classifier_gives_plain_arrays(tmp_path, labels, rows):
 
 def test_all_that_needs_python_is_listed(tmp_path):
     graph = from_text(
-        """g (string[n] words, float[2, 3] x, int64[1] axes) => (string[n] twice, float[?] sum, seq(float[2, 3]) list) {
+        """g (string[n] words, seq(float[2]) more, float[2, 3] x, int64[1] axes)
+        => (string[n] twice, float[?] sum, seq(float[2, 3]) list) {
         [join] twice = StringConcat(words, words)  [total] sum = ReduceSum<keepdims=0>(x, axes)
         list = SequenceConstruct(x) }""",
         tmp_path,
     )
     with pytest.raises(fg.Error) as raised:
         fg.compile(graph, tmp_path / "out" / "libmodel.so")
-    for culprit in ("input 'words'", "StringConcat 'join'", "ReduceSum 'total'", "output 'twice'", "output 'list'"):
+    for culprit in (
+        "input 'words'",
+        "input 'more'",
+        "StringConcat 'join'",
+        "ReduceSum 'total'",
+        "output 'twice'",
+        "output 'list'",
+    ):
         assert culprit in str(raised.value)
     assert not (tmp_path / "out").exists()
 

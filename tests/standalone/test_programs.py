@@ -102,3 +102,30 @@ def test_many_runs_of_which_most_fail_leak_nothing(tmp_path):
     execute("cc", *STRICT, "-O1", Path(__file__).with_name("churn.c"), "-I.", "libmodel.a", "-pthread", cwd=tmp_path)
     checks = "-q", "--leak-check=full", "--errors-for-leak-kinds=all", "--show-leak-kinds=all", "--error-exitcode=9"
     assert execute("valgrind", *checks, tmp_path / "a.out", "100000") == b"40000 30000 20000 10000\n"
+
+
+def test_a_forked_child_gets_threads_of_its_own(tmp_path):
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "float32", shape=(300, 300))
+    b.graph.outputs = [x @ x]
+    fg.compile(b.graph, tmp_path / "libmodel.so")
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include <sys/stat.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        #include "model.h"
+        static void run(model_session *session) {
+            static float data[300 * 300] = {3};
+            fg_array x = {FG_FLOAT32, 2, (int64_t[]){300, 300}, data}, y;
+            struct stat tasks;
+            model_run(session, &x, &y), stat("/proc/self/task", &tasks);
+            dprintf(1, "%g with %d threads. ", *(float *)y.data, (int)tasks.st_nlink - 2);
+        }
+        int main(void) {
+            model_session *session = model_new();
+            model_set_threads(session, 3), run(session);
+            if (fork()) wait(NULL); else run(session);
+        }""")
+    execute("cc", *STRICT, "main.c", "libmodel.so", cwd=tmp_path)
+    assert execute(tmp_path / "a.out", env={"LD_LIBRARY_PATH": tmp_path}) == b"9 with 3 threads. " * 2

@@ -132,6 +132,7 @@ class _Entries:
         f, model = Routine(f"{self.name}_new", self.attributes), self.model
         session = runtime.open_context(f, Register(f, "ptr", 1, f"@{f.use(self.host())}"), self.words)
         f.return_if(_is_null(session), session.address)
+        system.mind_forks(f, self.platform)
         session[_SUITS_CPU] = system.suits_cpu(f, self.platform).convert("zext", "i64")
         session[runtime.MAX_ITERATIONS], session[runtime.FUEL] = _NO_LIMIT, runtime.FULL_TANK
         f.call(f.use(self.set_threads()), "void", session, f.number(0, "i32"))

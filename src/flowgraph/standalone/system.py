@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from flowgraph.compiler.llvm import team
 from flowgraph.compiler.llvm.emit import Pointer, Register, Routine
 from flowgraph.compiler.llvm.formulas import C_FUNCTIONS
 from flowgraph.standalone.platforms import Platform
@@ -123,6 +124,22 @@ def cores(f: Routine, platform: Platform) -> Register:
         for word in f.loop(_MASK_WORDS):
             count.set(count.get() + mask[word].intrinsic("ctpop"))
     return count.get()
+
+
+def mind_forks(f: Routine, platform: Platform) -> None:
+    """A forked child has none of the team's threads, and must not wait for their lock."""
+    if platform.system == "windows":
+        return
+    child = Routine("forget_team", baseline(platform))
+    child.call("memset", "ptr", Pointer(child, "i64", f"@{team.SYMBOL}"), child.number(0, "i32"), 8 * team.WORDS)
+    f.definitions["minds_forks"] = "@minds_forks = internal global i64 0"
+    with f.when(team.change("xchg", Pointer(f, "i64", "@minds_forks"), 1).equals(0)):
+        handlers = 0, 0, Pointer(f, "i8", f"@{f.use(child.finish())}")
+        if platform.system == "linux":
+            # glibc's `pthread_atfork` needs a symbol from the start-up files of gcc, which Free Pascal does not link.
+            f.call("__register_atfork", "i32", *handlers, 0)
+        else:
+            f.call("pthread_atfork", "i32", *handlers)
 
 
 def _create_thread(f: Routine, handle: Pointer, _: Pointer, start: Pointer, argument: Pointer) -> Register:
