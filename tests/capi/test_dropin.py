@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 from google.protobuf.duration_pb2 import Duration
-from graphdef_text import const, node, placeholder
+from graphdef_text import const, enter, node, placeholder
 
 import flowgraph as fg
 from flowgraph.capi.dropin import descriptions, extending, graphs, sessions
@@ -168,11 +168,18 @@ def test_a_gradient_that_cannot_be_taken_adds_nothing():
 def test_only_small_graphs_without_state_share_their_translation():
     def is_shared(*nodes):
         first, second = (sessions.tf_session_new(holding(*nodes), 1) for _ in range(2))
-        return first.session(may_share=True) is second.session(may_share=True)
+        return first.session(may_share=True).graph is second.session(may_share=True).graph
 
     assert is_shared(const("c", [2]))
     assert not is_shared(const("c", list(range(10_000))))
     assert not is_shared(const("c", [2]), node("r", "RandomUniform", "c", dtype="type: DT_FLOAT"))
+
+
+def test_only_the_first_run_of_a_small_graph_is_left_to_the_scheduler():
+    runner = sessions.tf_session_new(holding(const("once", 1)), 1)
+    assert [runner.session(may_share=True).engine for _ in range(3)] == ["scheduler", "auto", "auto"]
+    looping = sessions.tf_session_new(holding(const("c", 1), enter("e", "c")), 1)
+    assert looping.session(may_share=True).engine == "auto"
 
 
 def packed(layout, *numbers):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +49,9 @@ class Runner:
         if self.edits != self.graph.edits:
             self.sessions, self.edits = {}, self.graph.edits
         if cuts not in self.sessions and may_share and (message := _plain_message(self.graph)):
-            self.sessions[cuts] = _shared_session(message, self.threads)
+            if (shared := next(_shared_sessions(message, self.threads))).engine == "scheduler":
+                return shared
+            self.sessions[cuts] = shared
         if cuts not in self.sessions:
             graph = graph_from(_with_cuts(self.graph.graphdef, cuts))
             self.sessions[cuts] = Session(graph, folder=UNCONFINED, threads=self.threads)
@@ -69,9 +73,14 @@ def _plain_message(graph: NodeDefs) -> bytes | None:
 
 
 @lru_cache(maxsize=64)
-def _shared_session(message: bytes, threads: int | None) -> Session:
-    """Some programs build a graph and a session anew for each small run."""
-    return Session(graph_from(GraphDef.FromString(message)), folder=UNCONFINED, threads=threads)
+def _shared_sessions(message: bytes, threads: int | None) -> Iterator[Session]:
+    """Some programs build a graph and a session anew for each small run.
+
+    A graph without loops may run only once, and the scheduler finishes that before source could be written.
+    """
+    graph = graph_from(GraphDef.FromString(message))
+    first = [] if graph.frame_names else [Session(graph, "scheduler", folder=UNCONFINED)]
+    return chain(first, repeat(Session(graph, folder=UNCONFINED, threads=threads)))
 
 
 def _with_cuts(graphdef: Any, cuts: frozenset[Replaced]) -> Any:
