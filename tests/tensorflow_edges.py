@@ -3,7 +3,7 @@
 from functools import cache, partial
 
 import numpy as np
-from tensorflow_ops import CASES, TWINS, applied, floats, i32, raw
+from tensorflow_ops import CASES, TWINS, applied, floats, i32, raw, saved
 from tensorflow_oracle import lowered, record, renamed, replayed, tf, with_k_as_an_attr
 
 nan, inf = np.nan, np.inf
@@ -213,6 +213,13 @@ enter(
     applied("RandomUniformInt", [3], np.int32(2**31 - 2), np.int32(2**31 - 1)),
     applied("RandomShuffle", f32([nan])),
     applied("Multinomial", f32([[nan, inf, 0, -inf]]), 8),
+)
+enter(
+    "one pixel",
+    *(
+        applied(f"Decode{op}", saved(np.uint8([[[255, 0, 1]]]), kind))
+        for op, kind in [("Bmp", "BMP"), ("Png", "PNG"), ("Gif", "GIF"), ("Image", "GIF"), ("Jpeg", "PNG")]
+    ),
 )
 
 
