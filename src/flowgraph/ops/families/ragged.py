@@ -11,7 +11,7 @@ import numpy as np
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT64, DType
 from flowgraph.ir.graph import Node
-from flowgraph.ir.types import TensorType, Type
+from flowgraph.ir.types import UNKNOWN, TensorType, Type
 from flowgraph.ops.signatures import INDEXES, NUMBERS, own_op
 
 _FIRST, _IDS, _SPLITS = "FIRST_DIM_SIZE", "VALUE_ROWIDS", "ROW_SPLITS"
@@ -52,7 +52,8 @@ def _coordinates(partitions: Sequence[Array], kinds: Sequence[str]) -> tuple[lis
 
 def _dense_type(node: Node) -> list[Type]:
     shape, values = node.input(0).constant, node.input(1)
-    assert values.dtype is not None
+    if values.dtype is None:
+        return [UNKNOWN]
     if shape is not None and shape.ndim == 1:
         return [TensorType(values.dtype, tuple(size if size >= 0 else None for size in shape.tolist()))]
     ragged = sum(kind != _FIRST for kind in node.attributes["kinds"])
