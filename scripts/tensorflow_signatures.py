@@ -28,7 +28,9 @@ def described(attr):
 
 def line(name):
     op = op_def_registry.get(name)
-    assert len({each.number_attr or each.type_list_attr for each in op.input_arg} - {""}) <= 1, name
+    if len({each.number_attr or each.type_list_attr for each in op.input_arg} - {""}) > 1:
+        # A signature cannot tell where one list ends, so the drop-in takes this op only in an imported graph.
+        return ""
     inferred = {each.type_attr for each in op.input_arg}
     defaults = {
         attr.name: f"={DataType.Name(attr.default_value.type)}"

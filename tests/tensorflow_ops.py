@@ -28,7 +28,7 @@ OUTSIDE |= OF_VARIABLES
 # Each of these families has a file of tests with its name, in tests/formats/tensorflow.
 OF_FAMILY = {
     family: {name for name, entry in TABLE.items() if entry.function.func.__module__.endswith(f".{family}")}
-    for family in ("strings", "lookups", "checkpoints")
+    for family in ("strings", "stateless", "lookups", "checkpoints")
 }
 OUTSIDE = OUTSIDE.union(*OF_FAMILY.values())
 

@@ -26,6 +26,7 @@ UPWARDS = {
     ("ir/syntax.py", "programs"),
     ("ops/families/checkpoints.py", "formats"),
     ("ir/trace.py", "viz"),
+    ("ops/families/features.py", "formats"),
     ("ops/registry.py", "formats"),
 }
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}

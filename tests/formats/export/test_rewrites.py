@@ -134,7 +134,8 @@ def test_every_op_of_our_own_is_handled():
     beyond_onnx = "ReadFile WriteFile Abort BeamSearchCtc DecodeCsv DecodeImage EncodeJpeg EncodePng StringBytes"
     beyond_onnx += """ SaveCheckpoint RestoreCheckpoint MergeCheckpoints FindKeys SortKeys ReadColumns ChangeStrings
         RegexReplace SplitStrings JoinStrings StringLength Substring FormatNumbers ParseNumbers HashStrings NGrams
-        DecodeUtf8 EncodeUtf8 RaggedToDense RaggedPlaces RaggedRange"""
+        DecodeUtf8 EncodeUtf8 RaggedToDense RaggedPlaces RaggedRange RaggedRows FillEmptyRows JoinSegments
+        ParseFeature DenseFeature"""
     known = {f"flowgraph.{name}" for name in f"{structure} {effects} {beyond_onnx}".split()}
     known |= {*list_ops.MAKERS, *list_ops.USES, *RULES, *PASSED_ON}
     known.add(CHECK_PREDICATE)

@@ -1,7 +1,7 @@
 """The ops on strings and ragged tensors give what TensorFlow gives."""
 
 import itertools
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -49,7 +49,55 @@ def as_parts(sparse):
 
 ids, weights = np.int64([0, 2, 2, 9, 1, 1, 0]), np.arange(7, dtype=np.float32)
 places = np.int64([[0, 0], [0, 1], [0, 2], [2, 0], [3, 0], [3, 1], [3, 2]])
+
+
+def example(**features):
+    lists = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
+    feature = {key: {lists[type(each[0])]: {"value": each}} if each else {} for key, each in features.items()}
+    return tf.train.Example(features={"feature": feature}).SerializeToString()
+
+
+examples = strings(
+    example(a=[1.0, 2.0], w=[b"x", b"\xff"], n=[1, 2, 3, 4]), example(), example(a=[], r=[3, 4], w=[b""], n=[5, 6])
+)
+FEATURES = {
+    "a": tf.io.FixedLenFeature([2], tf.float32, [7.0, 8.0]),
+    "absent": tf.io.FixedLenFeature([], tf.string, "none"),
+    "n": tf.io.FixedLenSequenceFeature([2], tf.int64, True, -1),
+    "w": tf.io.VarLenFeature(tf.string),
+    "rows": tf.io.RaggedFeature(tf.int64, "r"),
+}
+
+
+def parsed(feed, x):
+    return tf.nest.flatten(tf.io.parse_example(tf.ensure_shape(feed(x), x.shape), FEATURES), expand_composites=True)
+
+
 CASES = {
+    "examples": [
+        *(partial(parsed, x=x) for x in (examples, examples[:1].reshape(()), nothing)),
+        applied(
+            "ParseExample",
+            examples,
+            nothing,
+            ("w", "n"),
+            ("a",),
+            (np.float32([7, 8]),),
+            sparse_types=[tf.string, tf.int64],
+            dense_shapes=[[2]],
+        ),
+    ],
+    "sparse": [
+        applied("SparseFillEmptyRows", places[::-1], words, np.int64([6, 3]), "?"),
+        applied("SparseFillEmptyRows", places[:0], ids[:0], np.int64([2, 3]), np.int64(9)),
+        applied("SparseReshape", places, np.int64([4, 3]), np.int64([2, -1, 2])),
+        applied("UnsortedSegmentJoin", words, ids % 4, 5, separator="+"),
+        applied("UnsortedSegmentJoin", table, i32(1, 1), 2),
+        *(
+            applied("RaggedGather", (np.int64([0, 1, 1, 4]), splits), values, at, OUTPUT_RAGGED_RANK=at.ndim + 1)
+            for at in (np.int32(2), i32(2, 1, 0, 2), i32([2, 0], [1, 1]), i32())
+        ),
+    ],
     "case": [
         *(applied(op, both) for op in ("StringLower", "StringUpper", "StringStrip")),
         *(applied(op, table, encoding="utf-8") for op in ("StringLower", "StringUpper")),

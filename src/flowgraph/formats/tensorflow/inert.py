@@ -8,7 +8,7 @@ from collections.abc import Iterable
 OF_INPUTS = frozenset(
     """N T U TI Ta Tb Tk Index SrcT T_threshold Taxis Tblock_shape Tcond Tcrops Tdim Tidx Tin Tindex Tindices Tlabels
     Tlen Tmultiples Tnumsegments Toutput_types Tpaddings Tparams Tperm Tsegmentids Tshape Tshift element_dtype
-    shape_type RAGGED_RANK Tkey Tsplits Tval num_row_partition_tensors""".split()  # noqa: SIM905
+    shape_type PARAMS_RAGGED_RANK RAGGED_RANK Tdense Tkey Tseed Tsplits Tval num_row_partition_tensors""".split()  # noqa: SIM905
 )
 
 _CONVOLUTIONS = "Conv2D Conv2DBackpropInput Conv2DBackpropFilter"

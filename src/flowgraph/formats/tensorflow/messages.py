@@ -42,6 +42,12 @@ _MESSAGES = {
     "CooSparse": "1 values_tensor_name string, 2 indices_tensor_name string, 3 dense_shape_tensor_name string",
     "CompositeTensor": "2 components *TensorInfo",
     "AssetFileDef": "1 tensor_info TensorInfo, 2 filename string",
+    "Example": "1 features Features",
+    "Features": "1 feature {}Feature",
+    "Feature": "1 bytes_list BytesList, 2 float_list FloatList, 3 int64_list Int64List",
+    "BytesList": "1 value *bytes",
+    "FloatList": "1 value *float",
+    "Int64List": "1 value *int64",
     "CheckpointState": "1 model_checkpoint_path string",
     "BundleHeaderProto": "1 num_shards int32, 2 endianness int32, 3 version VersionDef",
     "BundleEntryProto": "1 dtype DataType, 2 shape TensorShapeProto, 3 shard_id int32, 4 offset int64, 5 size int64, "
@@ -71,7 +77,7 @@ _MESSAGES = {
     "ArgDef": "1 name string, 3 type DataType",
 }
 # The messages whose fields from some position on are a `oneof`, which tells a zero from nothing.
-_CHOICES = {"AttrValue": 0, "Extent": 1}
+_CHOICES = {"AttrValue": 0, "Extent": 1, "Feature": 0}
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
@@ -135,6 +141,7 @@ AssetFileDef = _message_class("AssetFileDef")
 BundleEntryProto = _message_class("BundleEntryProto")
 BundleHeaderProto = _message_class("BundleHeaderProto")
 CheckpointState = _message_class("CheckpointState")
+Example = _message_class("Example")
 MetaGraphDef = _message_class("MetaGraphDef")
 SavedModel = _message_class("SavedModel")
 SavedTensorSlices = _message_class("SavedTensorSlices")

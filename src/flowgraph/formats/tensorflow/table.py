@@ -22,7 +22,7 @@ class Translation:
 
     function: Callable[..., Any]
     signature: inspect.Signature
-    # The names of the outputs, by which function bodies tell them apart.
+    # The names of the outputs, by which function bodies tell them apart. `name*attr` is a list with its own count.
     outputs: tuple[str, ...]
     # The attr whose value, or length, is the number of outputs. With several names, it counts each that ends in `*`.
     counted_by: str | None
@@ -36,12 +36,15 @@ class Translation:
 
     def output_count(self, attrs: Any, before: str | None = None) -> int:
         """The number of all outputs or, if that is one of several names, of those that come `before` it."""
-        attr = attrs.get(self.counted_by) if self.counted_by else None
-        length = 0 if attr is None else int(attr.i or len(attr.list.type))
+
+        def length(key: str | None) -> int:
+            attr = attrs.get(key) if key else None
+            return 0 if attr is None else int(attr.i or len(attr.list.type))
+
         if self.counted_by and len(self.outputs) == 1:
-            return length
-        earlier = takewhile(lambda name: name.removesuffix("*") != before, self.outputs)
-        return sum(length if name.endswith("*") else 1 for name in earlier)
+            return length(self.counted_by)
+        earlier = takewhile(lambda parts: parts[0] != before, (name.partition("*") for name in self.outputs))
+        return sum(length(key or self.counted_by) if star else 1 for _, star, key in earlier)
 
 
 TABLE: dict[str, Translation] = {}

@@ -1,4 +1,4 @@
-"""The hash behind counter-based random numbers."""
+"""The hashes behind counter-based random numbers."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from flowgraph.ops.signatures import own_op
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
+_LOW = 0xFFFFFFFF
 
 
 def _two_words(node: Node) -> list[Type]:
@@ -36,3 +37,20 @@ def threefry(key0: Any, key1: Any, x0: Any, x1: Any) -> tuple[Any, Any]:
 
 
 decomposition("Threefry", domain=OWN)(lambda b, *words: threefry(*words))
+
+
+@own_op(
+    "Philox", "key: T, low: T, high: T -> y0: T, y1: T, y2: T, y3: T", lambda node: elementwise_type(node) * 4,
+    traits=Trait.SAFE, T=frozenset({"uint64"}),
+)  # fmt: skip
+def philox(key: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
+    """Philox-4x32 with 10 rounds, of each counter of 128 bits under a key. Each output has 32 bits."""
+    key0, key1, x0, x1, x2, x3 = (half for word in (key, low, high) for half in (word & _LOW, word >> 32))
+    for _ in range(10):
+        first, second = x0 * 0xD2511F53, x2 * 0xCD9E8D57
+        x0, x1, x2, x3 = second >> 32 ^ x1 ^ key0, second & _LOW, first >> 32 ^ x3 ^ key1, first & _LOW
+        key0, key1 = (key0 + 0x9E3779B9) & _LOW, (key1 + 0xBB67AE85) & _LOW
+    return x0, x1, x2, x3
+
+
+decomposition("Philox", domain=OWN)(lambda b, *words: philox(*words))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.dtypes import INT64, DType
+from flowgraph.ir.dtypes import BOOL, INT64, DType
 from flowgraph.ir.graph import Node
 from flowgraph.ir.types import UNKNOWN, TensorType, Type
 from flowgraph.ops.signatures import INDEXES, NUMBERS, own_op
@@ -104,3 +105,37 @@ def ragged_range(starts: Array, limits: Array, steps: Array) -> tuple[Array, Arr
     splits = np.cumsum([0, *counts], dtype=INT64)
     (rows, columns), _ = _coordinates([splits], [_SPLITS])
     return splits, (starts[rows] + columns * steps[rows]).astype(starts.dtype)
+
+
+def _gathered_types(node: Node) -> list[Type]:
+    return [TensorType(INT64, (None,))] * len(node.outputs)
+
+
+@own_op("RaggedRows", "indices: J, splits*: I -> rows, new_splits*", _gathered_types, I=INDEXES, J=INDEXES)
+def ragged_rows(indices: Array, *splits: Array) -> tuple[Array, ...]:
+    """Which values of a ragged tensor make up its rows at `indices`, and the splits of those."""
+    if indices.size and not 0 <= indices.min() <= indices.max() < len(splits[0]) - 1:
+        raise IndexError(f"an index lies outside the {len(splits[0]) - 1} rows of the ragged tensor")
+    sizes, rows = indices.shape, indices.ravel()
+    made = [np.arange(math.prod(sizes[:axis]) + 1) * sizes[axis] for axis in range(1, indices.ndim)]
+    for each in splits:
+        made.append(np.cumsum([0, *_lengths(each)[rows]], dtype=INT64))
+        (owners, columns), _ = _coordinates(made[-1:], [_SPLITS])
+        rows = each[rows][owners] + columns
+    return rows.astype(INT64), *made[not indices.ndim :]
+
+
+@own_op(
+    "FillEmptyRows", "places: I, height: I -> filled: I, sources: I, is_empty",
+    lambda node: [TensorType(INT64, (None, None)), TensorType(INT64, (None,)), TensorType(BOOL, (None,))],
+    I=frozenset({"int64"}),
+)  # fmt: skip
+def fill_empty_rows(places: Array, height: Array) -> tuple[Array, Array, Array]:
+    """The places of a sparse tensor by row, with one more in each empty row. A source past the old ones is new."""
+    if places.size and not 0 <= places[:, 0].min() <= places[:, 0].max() < height:
+        raise IndexError(f"a row lies outside the {height} rows of the sparse tensor")
+    is_empty = np.bincount(places[:, 0], minlength=int(height)) == 0
+    added = np.pad(np.argwhere(is_empty), [(0, 0), (0, places.shape[1] - 1)])
+    joined = np.concatenate([places, added])
+    order = np.argsort(joined[:, 0], kind="stable")
+    return joined[order], order, is_empty

@@ -114,6 +114,20 @@ def join_strings(x: Array, axes: Array, *, separator: str = "", keepdims: int = 
     return np.expand_dims(result, joined) if keepdims else result
 
 
+@own_op(
+    "JoinSegments", "x: S, ids: I, count: J -> y: S", lambda node: [TensorType(STRING)], S=STRINGS, I=INDEXES, J=INDEXES
+)
+def join_segments(x: Array, ids: Array, count: Array, *, separator: str = "") -> Array:
+    """For each id below `count`, the rows of `x` that have it, joined."""
+    if x.shape[: ids.ndim] != ids.shape or ((ids < 0) | (ids >= count)).any():
+        raise ValueError(f"it needs an id from 0 to {count - 1} for each row of the strings")
+    joined, is_begun = np.full((count.item(), *x.shape[ids.ndim :]), "", STRING), np.zeros(count.item(), bool)
+    for place, segment in np.ndenumerate(ids):
+        joined[segment] = joined[segment] + separator + x[place] if is_begun[segment] else x[place]
+        is_begun[segment] = True
+    return joined
+
+
 def _units(text: str, unit: str) -> Any:
     return choice("unit", unit, {"BYTE": bytes_of, "UTF8_CHAR": str})(text)
 

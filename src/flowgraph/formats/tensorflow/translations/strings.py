@@ -1,11 +1,14 @@
-"""Strings, and the ragged tensors that splitting them gives."""
+"""Strings, and the ragged and sparse tensors that splitting or parsing them gives."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from flowgraph.formats.tensorflow.attributes import dtype_of
-from flowgraph.formats.tensorflow.site import Site
+from flowgraph.formats.tensorflow.site import Site, each_of
 from flowgraph.formats.tensorflow.table import translates
 from flowgraph.formats.tensorflow.translations.indexing import counts
 from flowgraph.ir.dtypes import BOOL, STRING, code_of, kind_of
@@ -146,3 +149,70 @@ def _count_sparse(
 ) -> Any:
     outer = shape[:-1]
     return t.reshape(counts(t, x, size, weights, binary_output, places[:, :-1].sum(1), outer.prod()), outer, size)
+
+
+@translates("RaggedGather", outputs="output_nested_splits* output_dense_values", counted_by="OUTPUT_RAGGED_RANK")
+def _gather_ragged(t: Site, *inputs: Value, Tvalues: str = "") -> Any:
+    *splits, values, indices = inputs
+    rows, *made = each_of(t.op("flowgraph.RaggedRows", indices, *splits, outputs=t.record.outputs))
+    return *(t.cast(each, t.dtype(splits[0])) for each in made), t.op("Gather", values, rows)
+
+
+@translates("UnsortedSegmentJoin")
+def _join_segments(t: Site, x: Value, ids: Value, count: Value, *, separator: str = "") -> Any:
+    return t.op("flowgraph.JoinSegments", x, ids, count, separator=separator)
+
+
+@translates("SparseFillEmptyRows", outputs="output_indices output_values empty_row_indicator reverse_index_map")
+def _fill_empty_rows(t: Site, places: Value, values: Value, shape: Value, default: Value) -> Any:
+    filled, sources, is_empty = t.op("flowgraph.FillEmptyRows", places, shape[0])
+    count, padded = t.size(values, 0), t.op("Concat", values, t.flat(default), axis=0)
+    targets = t.op("ScatterElements", sources, sources, t.count_to(t.size(sources, 0)))
+    return filled, t.op("Gather", padded, np.minimum(sources, count)), is_empty, targets[:count]
+
+
+@translates("SparseReshape", outputs="output_indices output_shape")
+def _reshape_sparse(t: Site, places: Value, old: Value, wanted: Value) -> Any:
+    def strides(shape: Any) -> Any:
+        return t.op("CumProd", shape, 0, exclusive=1, reverse=1)
+
+    new = t.op("Where", wanted < 0, old.prod() // np.maximum(abs(wanted.prod()), 1), wanted)
+    new = t.provided(new, new.prod() == old.prod(), "the new shape must have as many elements as the old one")
+    return (places * strides(old)).sum(1, keepdims=True) // strides(new) % new, new
+
+
+def _parsed(t: Site, examples: Value, sparse: Any, dense: Any, ragged: Any, defaults: Sequence[Value]) -> Any:
+    """Each of the three has the keys of one kind of feature."""
+
+    def feature(key: Any, dtype: Any) -> Any:
+        return t.op("flowgraph.ParseFeature", examples, key, dtype=code_of(dtype))
+
+    batch, parts = t.sizes(examples), []
+    for at, dtype in enumerate(t.attr("sparse_types", ())):
+        values, splits, _ = feature(sparse[at], dtype_of(dtype))
+        places, shape = t.op("flowgraph.RaggedPlaces", values, splits)
+        # One example alone has no axis for the batch.
+        parts.append((places[:, 1 - t.size(batch, 0) :], values, t.vector(batch, shape[1])))
+    results = [each for kind in zip(*parts) for each in kind]
+    for at, (default, shape) in enumerate(zip(defaults, t.attr("dense_shapes", ()), strict=True)):
+        sizes = [-1 if size is None else size for size in shape]
+        filled = t.op("flowgraph.DenseFeature", dense[at], *feature(dense[at], t.dtype(default)), default, shape=sizes)
+        results.append(t.reshape(filled, batch, t.sizes(filled, 1)))
+    rows = [feature(ragged[at], dtype_of(each)) for at, each in enumerate(t.attr("ragged_value_types", ()))]
+    splits = [t.cast(row[1], each) for row, each in zip(rows, t.attr("ragged_split_types", ()))]
+    return [*results, *(row[0] for row in rows), *splits]
+
+
+_FEATURES = "sparse_indices*sparse_types sparse_values*sparse_types sparse_shapes*sparse_types dense_values*Tdense"
+
+
+@translates(
+    "ParseExampleV2", outputs=f"{_FEATURES} ragged_values*ragged_value_types ragged_row_splits*ragged_value_types"
+)
+def _parse(t: Site, examples: Value, names: Value, *rest: Value, num_sparse: int = 0) -> Any:
+    return _parsed(t, examples, rest[0], rest[1], rest[2], rest[3:])
+
+
+@translates("ParseExample", outputs=_FEATURES)
+def _parse_v1(t: Site, examples: Value, names: Value, *rest: Value, Nsparse: int = 0, Ndense: int = 0) -> Any:
+    return _parsed(t, examples, rest, rest[Nsparse:], (), rest[Nsparse + Ndense :])
