@@ -37,8 +37,8 @@ _BEGINNINGS = [
 def load(path: StrPath, signature: str | Sequence[str] | None = None) -> Graph:
     """Reads a `.flow`, `.onnx`, `.pb` or `.pbtxt` file, a SavedModel, or a checkpoint that has a `.meta` file.
 
-    Of a SavedModel it reads one `signature`, by default "serving_default" or the only one. With a list of them, the
-    names of their inputs and outputs begin with the signature's and a slash.
+    Of a SavedModel it reads one `signature`, by default "serving_default" or the only one, or a function of the saved
+    object. With a list of them, the names of inputs and outputs begin with the signature's and a slash.
     """
     with naming("load", path) as file:
         if _is_saved_state(file):

@@ -132,7 +132,7 @@ def test_every_op_of_our_own_is_handled():
     structure = "Enter Exit Merge Switch NextIteration LoopCond ControlTrigger NoOp Literal Placeholder"
     effects = "Box Unbox Assert StackNew StackPush StackPop Variable ReadVariable AssignVariable VariableHasValue"
     beyond_onnx = "ReadFile WriteFile Abort BeamSearchCtc DecodeCsv DecodeImage EncodeJpeg EncodePng StringBytes"
-    beyond_onnx += """ SaveCheckpoint RestoreCheckpoint MergeCheckpoints FindKeys SortKeys ReadColumns ChangeStrings
+    beyond_onnx += """ SaveCheckpoint RestoreCheckpoint MergeCheckpoints SortKeys ReadColumns ChangeStrings
         RegexReplace SplitStrings JoinStrings StringLength Substring FormatNumbers ParseNumbers HashStrings NGrams
         DecodeUtf8 EncodeUtf8 RaggedToDense RaggedPlaces RaggedRange RaggedRows FillEmptyRows JoinSegments
         ParseFeature DenseFeature"""

@@ -83,6 +83,28 @@ def test_signatures_that_share_variables_and_a_table(tmp_path, shard_size):
     assert_same_runs(folder, predict, train, predict, train)
 
 
+def test_functions_that_are_no_signatures(tmp_path):
+    (tmp_path / "note.txt").write_text("note")
+    model, shift = tf.Module(), tf.constant([1.0, 2.0, 3.0])
+    model.inner, model.note = Trainer(), tf.saved_model.Asset(str(tmp_path / "note.txt"))
+    model.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["note"], [7]), -1)
+    model.twice = tf.function(lambda x: (x * 2 + tf.cast(shift, x.dtype), model.table[tf.io.read_file(model.note)]))
+    model.twice(shift), model.twice(tf.constant(1))
+    model.__call__ = tf.function(lambda: model.inner.steps.assign_add(1), input_signature=[])
+    tf.saved_model.save(model, tmp_path / "m", {"train": model.inner.train})
+    session, x = fg.Session(fg.load(tmp_path / "m", ["train", "inner.predict", "twice:1", "__call__"])), floats(2, 40)
+    assert session.run("train/count", {"train": {"x": x, "steps": 2}}) == model.inner.train(x, 2)["count"]
+    wanted = model.inner.predict(x, "a")
+    got = session.run({name: f"inner.predict/{name}" for name in wanted}, {"inner.predict": {"x": x, "user": "a"}})
+    for name, value in wanted.items():
+        np.testing.assert_allclose(got[name], value, 1e-4, 1e-5)
+    assert session.run("__call__/output_0") == model.__call__()
+    doubled, found = session.run(["twice:1/output_0", "twice:1/output_1"], {"twice:1/x": 4})
+    assert (doubled.tolist(), found) == ([9, 10, 11], 7)
+    tf.saved_model.save(model, tmp_path / "bare", {})
+    assert fg.Session(fg.load(tmp_path / "bare")).run() == [model.__call__()]
+
+
 def test_assets(tmp_path):
     (tmp_path / "words.txt").write_text("the\ncat\nünï\n")
     (tmp_path / "greeting.txt").write_bytes(b"hello \xff")
@@ -165,6 +187,17 @@ def test_tensorflow_1(tmp_path, form):
         graph = fg.load(folder)
         assert [each.name for each in (*graph.inputs, *graph.outputs)] == ["scale", "words", "words_output", "y"]
         np.testing.assert_allclose(fg.Session(graph).run("y", [3, words]), wanted)
+
+
+def test_export_to_onnx(tmp_path):
+    onnxruntime, layers = pytest.importorskip("onnxruntime"), tf.keras.layers
+    start, words = tf.keras.Input([2], dtype="string", name="x"), np.array([["dog", "x"], ["", "cat"]], object)
+    ids = layers.IntegerLookup(vocabulary=[2, 1])(layers.StringLookup(vocabulary=["cat", "dog"])(start))
+    model = tf.keras.Model(start, layers.Embedding(3, 2)(ids))
+    model.export(tmp_path / "m", verbose=False)
+    fg.save(fg.load(tmp_path / "m"), tmp_path / "m.onnx")
+    (got,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["output_0"], {"x": words})
+    np.testing.assert_array_equal(got, model(tf.constant(words)))
 
 
 def test_sparse_inputs_and_defaults(tmp_path):

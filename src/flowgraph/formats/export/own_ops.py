@@ -12,6 +12,7 @@ from flowgraph.builder.routines.tools import along
 from flowgraph.formats.export.draft import COUNT, Draft
 from flowgraph.formats.export.rules import rewrites
 from flowgraph.ir.dtypes import INT64
+from flowgraph.ir.errors import FileError
 from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.types import fixed_shape
 
@@ -81,3 +82,14 @@ def _search_sorted(b: Draft, node: Node) -> Any:
 
     start, count = b.zeros(b.shape(values), INT64), b.size(ordered)
     return b.loop(None, count > 0, [start, count], [node.outputs[0].type, COUNT], halve)[0]
+
+
+@rewrites("flowgraph.FindKeys")
+def _find_keys(b: Draft, node: Node) -> Any:
+    keys, wanted = node.wired_inputs()
+    if keys.constant is None or not keys.constant.size:
+        raise FileError(f"{node} looks in a table that changes or is empty, which ONNX cannot say. Save as .flow.")
+    listed = {"keys_int64s" if is_integer(keys) else "keys_strings": keys.constant.tolist()}
+    rows = list(range(keys.constant.size))
+    wanted = wanted.astype(INT64) if is_integer(keys) else wanted
+    return b.op("ai.onnx.ml.LabelEncoder", wanted, **listed, values_int64s=rows, default_int64=-1)

@@ -29,7 +29,25 @@ _MESSAGES = {
     "MetaGraphDef": "1 meta_info_def MetaInfoDef, 2 graph_def GraphDef, 3 saver_def SaverDef, "
     "4 collection_def {}CollectionDef, 5 signature_def {}SignatureDef, 6 asset_file_def *AssetFileDef, "
     "7 object_graph_def SavedObjectGraph",
-    "SavedObjectGraph": "1 nodes *bytes",
+    "SavedObjectGraph": "1 nodes *SavedObject, 2 concrete_functions {}SavedConcreteFunction",
+    "SavedObject": "1 children *ObjectReference, 5 asset SavedAsset, 6 function SavedFunction, "
+    "9 constant SavedConstant",
+    "ObjectReference": "1 node_id int32, 2 local_name string",
+    "SavedAsset": "1 asset_file_def_index int32",
+    "SavedFunction": "1 concrete_functions *string",
+    "SavedConstant": "1 operation string",
+    "SavedConcreteFunction": "2 bound_inputs *int32, 3 canonicalized_input_signature StructuredValue, "
+    "4 output_signature StructuredValue",
+    "StructuredValue": "33 tensor_spec_value TensorSpecProto, 51 list_value Values, 52 tuple_value Values, "
+    "53 dict_value DictValue, 54 named_tuple_value NamedTupleValue",
+    "TensorSpecProto": "2 shape TensorShapeProto",
+    "Values": "1 values *StructuredValue",
+    "DictValue": "1 fields {}StructuredValue",
+    "NamedTupleValue": "2 values *PairValue",
+    "PairValue": "1 key string, 2 value StructuredValue",
+    "TrackableObjectGraph": "1 nodes *TrackableObject",
+    "TrackableObject": "2 attributes *SerializedTensor",
+    "SerializedTensor": "3 checkpoint_key string",
     "MetaInfoDef": "4 tags *string",
     "SaverDef": "1 filename_tensor_name string, 2 save_tensor_name string, 3 restore_op_name string",
     "CollectionDef": "1 node_list NodeList, 5 any_list AnyList",
@@ -147,5 +165,6 @@ SavedModel = _message_class("SavedModel")
 SavedTensorSlices = _message_class("SavedTensorSlices")
 AttrValue = _message_class("AttrValue")
 FunctionDef = _message_class("FunctionDef")
+TrackableObjectGraph = _message_class("TrackableObjectGraph")
 GraphDef = _message_class("GraphDef")
 NodeDef = _message_class("NodeDef")

@@ -20,6 +20,7 @@ from flowgraph.formats.tensorflow.checkpoints import confined_to, locate
 from flowgraph.formats.tensorflow.importer import graph_from
 from flowgraph.formats.tensorflow.messages import MetaGraphDef, parsed
 from flowgraph.formats.tensorflow.meta_graphs import Start, node_of, pruned, tensors_of
+from flowgraph.formats.tensorflow.objects import Caller, functions_of
 from flowgraph.ir.arrays import Array, to_array
 from flowgraph.ir.errors import FileError, suggest
 from flowgraph.ir.graph import PLACEHOLDER, Graph, Value
@@ -50,7 +51,7 @@ def read_saved(path: Path, signature: str | Sequence[str] | None) -> Graph:
     if not meta.graph_def.node:
         raise FileError("its graph has no nodes. Copy or download it again.")
     values = _values_after(starts, meta.graph_def, folder)
-    chosen = _chosen(meta, signature)
+    chosen = _chosen(meta, signature, folder)
     graph = _graph_of(meta.graph_def, chosen) if chosen else graph_from(meta.graph_def)
     declared = declarations(graph.nodes)
     set_initial(graph, {name: value for name, value in values.items() if name in declared})
@@ -66,21 +67,25 @@ def _values_after(starts: Sequence[Start], graphdef: Any, folder: Folder) -> Map
     return session.variables.copy()
 
 
-def _chosen(meta: Any, wanted: str | Sequence[str] | None) -> dict[str, Any]:
+def _chosen(meta: Any, wanted: str | Sequence[str] | None, folder: Folder) -> dict[str, Any]:
     """The signatures, each under the prefix of its names. With none, all of the graph is wanted."""
-    known = meta_graphs.signatures_of(meta)
+    signatures, functions = meta_graphs.signatures_of(meta), functions_of(meta)
     if wanted is None:
-        if not known and meta.HasField("object_graph_def"):
-            raise FileError("it has no signature. Save it again, and give `tf.saved_model.save` its `signatures`.")
-        if not known:
+        if not (signatures or meta.HasField("object_graph_def")):
             return {}
-        wanted = next(iter(known)) if len(known) == 1 else _DEFAULT
-    prefixes = {"": wanted} if isinstance(wanted, str) else {f"{name}/": name for name in wanted}
+        choices = list(signatures or functions)
+        wanted = choices[0] if len(choices) == 1 else "__call__" if "__call__" in choices else _DEFAULT
+    prefixes: dict[str, Any]
+    prefixes = {f"{name}/": name for name in wanted} if wanted and isinstance(wanted, list | tuple) else {"": wanted}
+    known, caller = list(signatures | functions), Caller(meta, folder)
     for name in prefixes.values():
         if name not in known:
-            listed = ", ".join(map(repr, known)) or "none"
+            listed = ", ".join(map(repr, known[:20])) + " and more" * bool(known[20:]) or "none"
             raise FileError(f"it has no signature {name!r}.{suggest(str(name), known)} It has: {listed}.")
-    return {prefix: known[name] for prefix, name in prefixes.items()}
+    return {
+        prefix: signatures[name] if name in signatures else caller.signature(name, functions[name])
+        for prefix, name in prefixes.items()
+    }
 
 
 def _graph_of(graphdef: Any, signatures: Mapping[str, Any]) -> Graph:
@@ -141,7 +146,8 @@ def _take_in_assets(graph: Graph, assets: set[str], folder: Folder) -> None:
     changing = assigned(graph.nodes)
     for node in [each for each in graph.nodes if each.kind == "flowgraph.ReadFile"]:
         source = declaration_behind(node.input(0), through=[READ])
-        name = None if source is None or source.attributes["variable"] in changing else source.attributes.get("initial")
+        is_fixed = source is not None and source.attributes["variable"] not in changing
+        name = source.attributes.get("initial") if source and is_fixed else node.input(0).constant
         if name is not None and name.size == 1 and name.item() in assets:
             b = GraphBuilder(graph)
             graph.add_control(node, b.identity(node.input(0)).node)
