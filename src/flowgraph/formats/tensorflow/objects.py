@@ -22,7 +22,7 @@ from flowgraph.ops.folder import Folder
 
 def functions_of(meta: Any) -> dict[str, str]:
     """The name in the library of each path of attributes. One that was traced in several ways has `:0` and on."""
-    objects, found = meta.object_graph_def.nodes, {}
+    objects, found = meta.object_graph_def.nodes, dict[str, str]()
     queue, seen = deque([("", 0)] * bool(objects)), {0}
     while queue:
         path, number = queue.popleft()
