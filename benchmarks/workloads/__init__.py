@@ -1,9 +1,10 @@
 """All workloads, by table and by name."""
 
-from benchmarks.workloads import loops, networks, overheads, tabular, training
+from benchmarks.workloads import algorithms, loops, networks, overheads, tabular, training
 
 TABLES = {
     "loops": loops.LOOPS,
+    "algorithms": algorithms.ALGORITHMS,
     "gradients": loops.GRADIENTS,
     "training": training.STEPS,
     "exports": loops.EXPORTS,

@@ -27,7 +27,16 @@ from flowgraph.compiler.forms import (
     walk,
     whole_operands,
 )
-from flowgraph.compiler.rewriting import LOADS, Rewriter, flattening, masking, parts_of, substitution, tensors_in
+from flowgraph.compiler.rewriting import (
+    LOADS,
+    Rewriter,
+    flattening,
+    loads_in,
+    masking,
+    parts_of,
+    substitution,
+    tensors_in,
+)
 from flowgraph.compiler.strides import is_affine
 from flowgraph.compiler.tidying import prune
 
@@ -114,6 +123,9 @@ def _is_read_once(load: Expr, user: Step) -> bool:
         [(values, counters)] = found
     along = [c for each in _reductions(values) if load.data in each.leaves for c in each.args[1:]]
     if not all(each is not None and (not each.high or each in load.leaves) for each in (*counters, *along)):
+        return False
+    count = expr.product(each.args[0] for each in dict.fromkeys([*counters, *along]) if each is not None)
+    if expr.holds(count > load.data.size) and any(each.data.ndim for each in loads_in(load.args[1:])):
         return False
     is_windowed = any(not at.leaves.isdisjoint(along) and not at.leaves.isdisjoint(counters) for at in load.args[1:])
     return not is_windowed and all(each.op != "floordiv" for each in parts_of(load.args[1:]))
