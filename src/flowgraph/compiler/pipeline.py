@@ -18,7 +18,7 @@ from flowgraph.compiler.printer import show
 from flowgraph.compiler.sites import Crossing, Delegation
 from flowgraph.compiler.specialisation import Argument, Specialisation
 from flowgraph.compiler.target import Target, translating_for
-from flowgraph.compiler.tidying import hoist, prune
+from flowgraph.compiler.tidying import align_feeds, hoist, prune
 from flowgraph.compiler.verifier import verify
 from flowgraph.control.structured import Program
 from flowgraph.ir.graph import Node
@@ -101,3 +101,4 @@ def _fuse(program: forms.TensorProgram) -> None:
     follow_counters(program.block, {})
     hoist(program.block)
     fuse(program)
+    align_feeds(program)

@@ -1,15 +1,17 @@
-"""Dead code and hoisting in the tensor form, where sizes and checks are steps of their own."""
+"""Dead code, and what moves out of loops, in the tensor form, where sizes and checks are steps of their own."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TypeVar
 
-from flowgraph.compiler.expr import Tensor
+from flowgraph.compiler.expr import Expr, Tensor, holds
 from flowgraph.compiler.forms import (
+    MOST_IN_REGISTERS,
     Callback,
     Check,
     Compute,
+    Nest,
     Step,
     TensorBlock,
     TensorBranch,
@@ -18,12 +20,16 @@ from flowgraph.compiler.forms import (
     blocks_of,
     outputs_of,
     reads,
+    rewrite,
     walk,
     with_sizes,
 )
-from flowgraph.compiler.rewriting import tensors_in
+from flowgraph.compiler.rewriting import Rewriter, loads_in, tensors_in
 
 Item = TypeVar("Item")
+
+# A larger feed comes from beyond the core's own cache, where it does not matter how it lies.
+_MOST_ALIGNED_BYTES = 1 << 20
 
 
 def _needs(program: TensorProgram) -> tuple[list[Tensor], dict[Tensor, list[Tensor]]]:
@@ -95,3 +101,24 @@ def hoist(block: TensorBlock) -> None:
                 inner.steps = staying
         steps.append(step)
     block.steps = steps
+
+
+def align_feeds(program: TensorProgram) -> None:
+    """Copies a feed that a loop reads again in every trip. Where numpy puts it, each vector may take two loads."""
+    loops = [step for step in program.block.steps if isinstance(step, TensorLoop)]
+    steps = [each for each in walk(TensorBlock(list(loops))) if isinstance(each, Compute)]
+    loads = loads_in(value for each in steps for value in each.values)
+    whole = {each.data for each in loads if all(at.op == "index" for at in each.args[1:])}
+    copies = {
+        feed: Tensor(feed.name, feed.dtype, feed.shape)
+        for feed in program.inputs
+        if feed in whole and feed.constant is None and holds(feed.size > MOST_IN_REGISTERS)
+        if holds(feed.size * feed.dtype.itemsize <= _MOST_ALIGNED_BYTES)
+    }
+
+    def on_load(old: Expr, mask: Expr, position: list[Expr]) -> Expr | None:
+        return copies[old.data].at(position, mask) if old.data in copies and old.op == "load" else None
+
+    for step in steps if copies else ():
+        rewrite(step, Rewriter({}, copies, on_load))
+    program.block.steps[:0] = [Nest(None, [copy], {copy: feed}, []) for feed, copy in copies.items()]

@@ -40,7 +40,7 @@ FULL_TANK = 1 << 24
 
 # A larger block goes straight back to the system, and a context that holds more gives all of it back after the run.
 _LARGEST_KEPT, _MOST_KEPT = 1 << 25, 1 << 27
-_MOST_BYTES = 1 << 47
+_SMALLEST_FORESEEN, _MOST_BYTES = 1 << 17, 1 << 47
 _PAGE, _HUGE_PAGE, _MADV_HUGEPAGE = 1 << 12, 1 << 21, 14
 
 
@@ -114,6 +114,10 @@ def _reallocate() -> dict[str, str]:
     old, data, size = f.pointer("i64"), f.pointer("i8"), f.parameter("i64")
     # Smaller blocks double anyway.
     room = ((wanted > size) & (wanted > _LARGEST_KEPT) & (size < _MOST_BYTES)).where(wanted + size, wanted)
+    # What has grown this far in an earlier run is likely to need its last block again.
+    for power in range(_SMALLEST_FORESEEN.bit_length(), _LARGEST_KEPT.bit_length()):
+        is_at_hand = (wanted > size) & (wanted > _SMALLEST_FORESEEN) & context[power + _FREE].differs(0)
+        room = is_at_hand.where(room.intrinsic("umax", 1 << power), room)
     block = f.call(context[ALLOCATE], "ptr", context, room, site)
     with f.when(block.differs(_null(f))):
         f.copy(block.pointer("i64") + HEADER_WORDS, data, wanted.intrinsic("umin", size))

@@ -23,6 +23,9 @@ def combined(kind: str, total: Expr, term: Expr) -> Expr:
         return expr.where(term.args[0], combined(kind, total, term.args[1]), total)
     if total.dtype == BOOL:
         return total & term if kind in ("min", "mul") else total | term
+    if kind in ("min", "max"):
+        # The first operand is the one that is tested for NaN, which the next term need not wait for then.
+        return expr.apply(kind, term, total)
     return expr.apply("add" if kind == "dot" else kind, total, term)
 
 
