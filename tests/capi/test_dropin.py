@@ -41,7 +41,8 @@ def real():
 def test_one_series_of_calls_has_the_same_outcome_with_either_library(hosts, real):
     def outcome(library):
         script = hosts.root / "tests/capi/programs/tensorflow_calls.py"
-        done = subprocess.run([sys.executable, script, library], capture_output=True, text=True, timeout=300)
+        # As bytes, since TensorFlow's log quotes strings that are not text.
+        done = subprocess.run([sys.executable, script, library], capture_output=True, timeout=300)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 

@@ -86,7 +86,7 @@ def _reshape(data: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
         for total, factors in ((expr.wrap(data.size), data.shape), (stated, sizes))
     )
     rest = whole // divisor
-    is_even = (divisor > 0) & equal(whole % divisor, 0) & (equal(data.size, 0) | (stated > 0))
+    is_even = (divisor > 0) & where(equal(stated, 0), equal(data.size, 0), equal(whole % divisor, 0))
     check(where(equal(count, 0), equal(stated, data.size), equal(count, 1) & is_even))
     return reshaped(data, [size(where(is_open, rest, each)) for is_open, each in zip(are_open, sizes)])
 
