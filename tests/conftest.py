@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -63,7 +64,13 @@ def compiled(monkeypatch):
     return texts
 
 
+def pytest_collection_finish():
+    # The collector would walk through the oracles' modules and all test items again and again.
+    gc.freeze()
+
+
 def pytest_configure():
+    gc.set_threshold(50_000)
     # A shell starts background jobs with SIGINT ignored, and Python then installs no handler.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
