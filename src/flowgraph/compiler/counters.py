@@ -107,10 +107,11 @@ def _carry_last_writes(loop: TensorLoop, first: Known, following: Known) -> list
             if is_written and holds(load.args[0]) and all(own.isdisjoint(each.leaves) for each in position):
                 is_inside = expr.all_of((at >= 0) & (at < size) for at, size in zip(position, start.shape))
                 element, initial, written = (Tensor(variable.name, variable.dtype) for _ in range(3))
+                carried = Rewriter({load: element[()]}, [variable])
                 for step in walk(loop.body):
-                    rewrite(step, Rewriter({load: element[()]}, [variable]))
+                    rewrite(step, carried)
                 before.append(Compute(None, [initial], [], [start.at(position, is_inside)]))
-                value = Rewriter({load: element[()]}, [variable])(store.value)
+                value = carried(store.value)
                 loop.body.steps.insert(loop.body.steps.index(nests[result]), Compute(None, [written], [], [value]))
                 loop.carried, loop.initial = [*loop.carried, element], [*loop.initial, initial]
                 loop.body.results = [*loop.body.results, written]
