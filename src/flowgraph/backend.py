@@ -8,8 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TypeProto, helper
-from onnx.backend import base
+from onnx.backend import base  # noqa: TID251
 
 from flowgraph.exec.session import Session
 from flowgraph.formats.onnx import read_model
@@ -17,6 +16,7 @@ from flowgraph.ir.arrays import to_array
 from flowgraph.ir.errors import Error
 from flowgraph.ir.types import SequenceType, TensorType, Type
 from flowgraph.ops import VERSIONS, protos
+from flowgraph.ops.onnx_api import ModelProto, NodeProto, TypeProto, helper
 
 
 class PreparedModel(base.BackendRep):

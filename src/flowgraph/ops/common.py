@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -62,10 +63,9 @@ def choice(what: str, given: Any, table: dict[Any, Any]) -> Any:
 @cache
 def limits(dtype: DType) -> Any:
     """The `min`, `max` and `bits` of an integer or float type, of low precision or not."""
-    import ml_dtypes  # It is slow to import.
-
-    describe: Any = ml_dtypes.iinfo if kind_of(dtype) == "int" else ml_dtypes.finfo
-    return describe(dtype)
+    # Whoever has made such a dtype has imported ml_dtypes, which is slow.
+    library = import_module(dtype.type.__module__)
+    return library.iinfo(dtype) if kind_of(dtype) == "int" else library.finfo(dtype)
 
 
 def width_of(dtype: DType) -> int:

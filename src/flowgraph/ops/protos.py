@@ -7,8 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from flowgraph.ir.arrays import Array, bytes_of, sealed, string_of
 from flowgraph.ir.dtypes import BOOL, STRING, code_of, from_code
@@ -24,12 +22,26 @@ from flowgraph.ir.types import (
     TensorType,
     Type,
 )
+from flowgraph.ops.onnx_api import (
+    AttributeProto,
+    SparseTensorProto,
+    TensorProto,
+    TensorShapeProto,
+    TypeProto,
+    helper,
+    numpy_helper,
+)
 
 # ONNX has no tensor lists, so they are sequences with this denotation.
 _LIST = "flowgraph.list"
 _PACKED_BITS: dict[int, int] = {
     TensorProto.UINT2: 2, TensorProto.INT2: 2, TensorProto.UINT4: 4, TensorProto.INT4: 4, TensorProto.FLOAT4E2M1: 4,
     TensorProto.FLOAT6E2M3: 6, TensorProto.FLOAT6E3M2: 6,
+}  # fmt: skip
+# The fields that list the common types' numbers as they are. onnx's own reader would import ml_dtypes.
+_PLAIN_FIELDS: dict[int, str] = {
+    TensorProto.FLOAT: "float_data", TensorProto.DOUBLE: "double_data", TensorProto.INT64: "int64_data",
+    **dict.fromkeys((TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8, TensorProto.BOOL), "int32_data"),
 }  # fmt: skip
 # As many as numpy allows.
 _MOST_DIMENSIONS = 64
@@ -77,7 +89,7 @@ def type_from_proto(proto: TypeProto) -> Type:
     return UNKNOWN
 
 
-def _dimension(proto: onnx.TensorShapeProto.Dimension) -> Dimension:
+def _dimension(proto: TensorShapeProto.Dimension) -> Dimension:
     if proto.HasField("dim_value"):
         return proto.dim_value if proto.dim_value >= 0 else None
     return text(proto.dim_param) or None
@@ -88,7 +100,9 @@ def tensor_to_proto(array: Array, name: str = "") -> TensorProto:
     if array.dtype == STRING:
         elements = map(bytes_of, array.flat)
         return TensorProto(name=name or None, data_type=TensorProto.STRING, dims=array.shape, string_data=elements)
-    return numpy_helper.from_array(array, name)
+    if code_of(array.dtype) in _PACKED_BITS:
+        return numpy_helper.from_array(array, name)
+    return TensorProto(name=name or None, data_type=code_of(array.dtype), dims=array.shape, raw_data=array.tobytes())
 
 
 def raw_data(array: Array) -> memoryview:
@@ -129,10 +143,13 @@ def tensor_from_proto(proto: TensorProto, external: bytes | memoryview | None = 
 
 
 def _from_typed_field(proto: TensorProto) -> Array:
-    entries, size = len(getattr(proto, helper.tensor_dtype_to_field(proto.data_type))), math.prod(proto.dims)
+    dtype, size = from_code(proto.data_type), math.prod(proto.dims)
+    if proto.data_type in _PLAIN_FIELDS:
+        return np.array(getattr(proto, _PLAIN_FIELDS[proto.data_type])).astype(dtype, copy=False)
+    entries = len(getattr(proto, helper.tensor_dtype_to_field(proto.data_type)))
     if size > entries * (8 // _PACKED_BITS.get(proto.data_type, 8)):
         raise ValueError(f"its shape {tuple(proto.dims)} needs {size} elements, but it has {entries}")
-    return numpy_helper.to_array(proto) if size else np.empty(0, from_code(proto.data_type))
+    return numpy_helper.to_array(proto) if size else np.empty(0, dtype)
 
 
 def attribute_to_proto(name: str, value: Any, kind: str) -> AttributeProto:

@@ -8,8 +8,6 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
-from onnx import defs, helper, shape_inference
 
 from flowgraph.ir.dtypes import NAMES, DType, from_code, name_of
 from flowgraph.ir.errors import BuildError
@@ -17,6 +15,7 @@ from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.op import Arity, Attribute, Op, Parameter, Schema
 from flowgraph.ir.types import UNKNOWN, TensorType, Type, is_known, without_shape
 from flowgraph.ops import protos
+from flowgraph.ops.onnx_api import TensorProto, TypeProto, checker, defs, helper, shape_inference
 
 _OPTIONS = defs.OpSchema.FormalParameterOption
 _ARITIES: dict[object, Arity] = {
@@ -25,7 +24,7 @@ _ARITIES: dict[object, Arity] = {
     _OPTIONS.Variadic: "variadic",
 }
 _KINDS = {"type_proto": "type", "type_protos": "types", "sparse_tensor": "any"}
-_WORDS = {onnx.TensorProto.DataType.Name(code).lower(): name for code, name in NAMES.items()} | {"seq": "sequence"}
+_WORDS = {TensorProto.DataType.Name(code).lower(): name for code, name in NAMES.items()} | {"seq": "sequence"}
 # Larger constants say nothing about shapes, and would be copied for every node that reads them.
 _MOST_ELEMENTS = 64
 _FLAGS = frozenset({"allowzero", "keepdims", "new_axis", "noop_with_empty_axes"})
@@ -157,9 +156,9 @@ def _ask_onnx(
                 for name, (dtype, shape, octets) in data.items()
             }
             found = shape_inference.infer_node_outputs(schema, proto, types, tensors)
-        except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, IndexError):
+        except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError, IndexError):
             continue
-        return tuple(protos.type_from_proto(found.get(name, onnx.TypeProto())) for name in proto.output)
+        return tuple(protos.type_from_proto(found.get(name, TypeProto())) for name in proto.output)
     return (UNKNOWN,) * outputs
 
 

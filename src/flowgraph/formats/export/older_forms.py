@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 from attrs import define
-from onnx import defs
 
 from flowgraph.formats.export.draft import Inexpressible
 from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.op import Op, Schema
 from flowgraph.ir.types import is_known, outline
 from flowgraph.ops import standard
+from flowgraph.ops.onnx_api import defs
 
 
 @define

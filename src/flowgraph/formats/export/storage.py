@@ -5,13 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from onnx import ModelProto, TensorProto
-
 from flowgraph.formats.files import replacing
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import STRING, code_of
 from flowgraph.ir.errors import FileError
 from flowgraph.ops import protos
+from flowgraph.ops.onnx_api import ModelProto, TensorProto
 
 # Protobuf's limit, less some room for the names and shapes of the weights.
 MOST_BYTES = 2**31 - 2**26

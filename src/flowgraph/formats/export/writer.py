@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from attrs import define, evolve, field
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 # These hold rules.
 from flowgraph.formats.export import doubles, factorizations, newer_ops, own_ops, runtime_gaps, solvers  # noqa: F401
@@ -22,6 +21,7 @@ from flowgraph.ir.errors import FeedError, FileError
 from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.types import Container, ListType, OpaqueType, TensorType, Type, is_known
 from flowgraph.ops import protos
+from flowgraph.ops.onnx_api import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 from flowgraph.ops.registry import OWN, VERSIONS, lookup
 
 # Shape inference sees only the constants of a node's own graph, so each graph has its own copy of the small ones.

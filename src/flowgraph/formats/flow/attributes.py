@@ -10,13 +10,13 @@ import json
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, TensorProto, TypeProto, helper
 
 from flowgraph.ir.arrays import Array, to_array
 from flowgraph.ir.dtypes import STRING, as_dtype, code_of, name_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.types import Type
 from flowgraph.ops import protos
+from flowgraph.ops.onnx_api import AttributeProto, GraphProto, TensorProto, TypeProto, helper
 
 _JSON = "json"
 _MOST_INLINE_BYTES = 256

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto
 
 from flowgraph.ir.errors import FileError
+from flowgraph.ops.onnx_api import ModelProto
 
 VERSION = 1
 # After the magic: the version, the sizes of the model and the weights, and the checksum of both.

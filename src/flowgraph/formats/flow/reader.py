@@ -5,8 +5,6 @@ from __future__ import annotations
 import json
 from typing import Any, BinaryIO
 
-from onnx import GraphProto, ModelProto, NodeProto, TypeProto
-
 from flowgraph.builder import GraphBuilder
 from flowgraph.formats.flow import container
 from flowgraph.formats.flow.attributes import Decoder
@@ -17,6 +15,7 @@ from flowgraph.ir.graph import PENDING, Graph, Node, Value
 from flowgraph.ir.op import Op
 from flowgraph.ir.types import TensorType
 from flowgraph.ops import protos, registry
+from flowgraph.ops.onnx_api import GraphProto, ModelProto, NodeProto, TypeProto
 
 
 def read_flow(stream: BinaryIO) -> Graph:

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, helper
-
 from flowgraph.formats.files import replacing
 from flowgraph.formats.flow import container
 from flowgraph.formats.flow.attributes import Encoder
 from flowgraph.ir.errors import FileError
 from flowgraph.ir.graph import PENDING, Graph, Node, Value
 from flowgraph.ops import VERSIONS, protos
+from flowgraph.ops.onnx_api import GraphProto, ModelProto, NodeProto, helper
 
 NOTES = "flowgraph"
 # The name of every real value has a colon.

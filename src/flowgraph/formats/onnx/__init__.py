@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
 
 from flowgraph.formats.onnx.reader import function_body, read_model
 from flowgraph.ir.errors import FileError
 from flowgraph.ir.graph import Graph
+from flowgraph.ops.onnx_api import ModelProto
 
 __all__ = ["function_body", "read_model", "read_onnx"]
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import GraphProto, ValueInfoProto
 
 from flowgraph.builder import GraphBuilder
 from flowgraph.formats.onnx.names import Subgraph, names_defined, names_used
@@ -15,6 +14,7 @@ from flowgraph.ir.graph import LITERAL, Value
 from flowgraph.ir.op import Call
 from flowgraph.ir.types import SequenceType, TensorType, Type
 from flowgraph.ops import protos
+from flowgraph.ops.onnx_api import GraphProto, ValueInfoProto
 
 if TYPE_CHECKING:
     from flowgraph.formats.onnx.reader import Reader

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs, helper
-
 from flowgraph.ir.errors import BuildError, FileError
 from flowgraph.ir.op import Call, Op
 from flowgraph.ir.types import TensorType, Type
 from flowgraph.ops import protos
+from flowgraph.ops.onnx_api import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs, helper
 from flowgraph.ops.registry import canonical
 
 MOST_NESTING = 64

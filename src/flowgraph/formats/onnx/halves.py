@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 
 import numpy as np
-from onnx import TensorProto
 
 from flowgraph.builder import GraphBuilder
 from flowgraph.ir.graph import Value
 from flowgraph.ir.node import WIDEN
 from flowgraph.ir.op import Call, Schema
+from flowgraph.ops.onnx_api import TensorProto
 
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _MAY_OVERFLOW = frozenset(map(np.dtype, ["float32", "float64", "int32", "int64", "uint32", "uint64"]))

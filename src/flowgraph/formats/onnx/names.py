@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from attrs import field, frozen
-from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from flowgraph.ir.errors import FileError, suggest
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import UNKNOWN, Type
 from flowgraph.ops import protos
+from flowgraph.ops.onnx_api import GraphProto, NodeProto, ValueInfoProto
 
 
 @frozen(eq=False)

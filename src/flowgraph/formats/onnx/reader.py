@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from attrs import evolve
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 from flowgraph.builder import GraphBuilder
 from flowgraph.builder.wiring import Wiring
@@ -25,6 +24,7 @@ from flowgraph.ir.op import Call, Emitter, Op
 from flowgraph.ir.types import TensorType
 from flowgraph.ir.verify import verify_attributes
 from flowgraph.ops import protos, registry
+from flowgraph.ops.onnx_api import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 _CONSTANT_DTYPES = {
     "value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64",

@@ -8,11 +8,11 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto
 
 from flowgraph.ir.arrays import Array, sealed
 from flowgraph.ir.errors import BuildError, FileError
 from flowgraph.ops import protos
+from flowgraph.ops.onnx_api import SparseTensorProto, TensorProto
 
 MOST_SPARSE_BYTES = 2**30
 

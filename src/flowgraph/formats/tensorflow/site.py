@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 from attrs import define, field
 
@@ -18,6 +17,7 @@ from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Node, Value
 from flowgraph.ir.types import ListType
 from flowgraph.ops import registry
+from flowgraph.ops.common import limits
 
 if TYPE_CHECKING:
     from flowgraph.formats.tensorflow.bodies import Record
@@ -100,7 +100,7 @@ class Site:
         """`x` as a search for the maximum sees it, which starts from the lowest finite number and skips NaN."""
         if kind_of(self.dtype(x)) != "float":
             return x
-        lowest = self.like(limits_of(self.dtype(x)).min, x)
+        lowest = self.like(limits(self.dtype(x)).min, x)
         return self.op("Where", x > lowest, x, lowest)
 
     def full(self, shape: Any, number: Any, dtype: DType) -> Any:
@@ -180,11 +180,6 @@ class Site:
             return None
         self.importer.assumptions.append((self.name, fact, found))
         return found
-
-
-def limits_of(dtype: DType) -> Any:
-    """The finite `min` and `max` of a type of numbers."""
-    return np.iinfo(dtype) if kind_of(dtype) == "int" else ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def each_of(values: Value | Sequence[Value]) -> list[Value]:

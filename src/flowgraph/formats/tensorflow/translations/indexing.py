@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.formats.tensorflow.site import HIGHEST, Site, limits_of
+from flowgraph.formats.tensorflow.site import HIGHEST, Site
 from flowgraph.formats.tensorflow.table import translates
 from flowgraph.ir.dtypes import INT32, INT64, kind_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
+from flowgraph.ops.common import limits
 
 # What a maximum and a minimum of floats are not changed by.
 _INFINITIES = {"max": -np.inf, "min": np.inf}
@@ -103,7 +104,7 @@ def _rows(t: Site, x: Value, ids: Value) -> Any:
 def _unsorted_segments(reduction: str, t: Site, x: Value, ids: Value, count: Any, start: Any = None) -> Any:
     dtype, total = t.dtype(x), t.int64(count)
     if start is None:
-        start = {"add": 0, "mul": 1, "max": limits_of(dtype).min, "min": limits_of(dtype).max}[reduction]
+        start = {"add": 0, "mul": 1, "max": limits(dtype).min, "min": limits(dtype).max}[reduction]
     # Negative ids are dropped, by way of a spare row before the others.
     places = t.op("Unsqueeze", np.maximum(t.int64(ids), -1) + 1, [-1])
     rows = t.op(

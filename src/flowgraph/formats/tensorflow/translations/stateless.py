@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from flowgraph.formats.tensorflow.attributes import dtype_of
@@ -14,6 +13,7 @@ from flowgraph.formats.tensorflow.table import translates
 from flowgraph.ir.dtypes import DType
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
+from flowgraph.ops.common import limits
 
 _PHILOX, _ANY_ALGORITHM = 1, 3
 _SCRAMBLER = np.uint64(0x02461E29_3EC8F720)
@@ -43,7 +43,7 @@ def _words(t: Site, shape: Value, key: Value, counter: Value, dtype: DType) -> l
 def _fractions(t: Site, words: list[Any], dtype: DType) -> list[Any]:
     if dtype.itemsize == 8:
         words = [high << 32 | low for high, low in zip(words[::2], words[1::2])]
-    bits = ml_dtypes.finfo(dtype).nmant  # type: ignore[no-untyped-call]
+    bits = limits(dtype).nmant
     return [t.cast(t.int64(word & (1 << bits) - 1), dtype) * 2.0**-bits for word in words]
 
 
