@@ -1,4 +1,4 @@
-"""A training step from C, with one GraphDef for TensorFlow's library, the drop-in and libflowgraph."""
+"""Training steps, with one GraphDef for all engines: a network from C, and a table of embeddings from Python."""
 
 import ctypes
 import subprocess
@@ -47,6 +47,39 @@ def libraries(optimiser, folder):
     return {name: partial(steps, folder / name, model) for name in ("tensorflow", "flowgraph", "flowgraph, drop-in")}
 
 
+def table_steps(engine, model, threads):
+    words = np.random.default_rng(0).integers(0, 100_000, (2, 256), np.int32)
+    if engine == "tensorflow":
+        import tensorflow as tf
+
+        v1 = tf.compat.v1
+        v1.disable_eager_execution()
+        tf.import_graph_def(v1.GraphDef.FromString(model.read_bytes()), name="")
+        session = v1.Session(config=v1.ConfigProto(intra_op_parallelism_threads=threads))
+    else:
+        import flowgraph as fg
+
+        session = fg.Session(fg.load(model), threads=threads)
+    session.run("init")
+    step = partial(session.run, ["loss:0", "train"], {"words:0": words})
+    early_loss = [step() for _ in range(10)][-1][0]
+    return lambda: (step(), early_loss)[1]
+
+
+def tables(optimiser, folder):
+    import tensorflow as tf
+
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph:
+        table = v1.Variable(tf.sin(tf.reshape(tf.range(12_800_000.0) % 1000, [100_000, 128])))
+        rows = tf.gather(table, v1.placeholder(tf.int32, [2, None], "words"))
+        loss = tf.reduce_sum(tf.nn.softplus(-tf.reduce_sum(rows[0] * rows[1], 1)), name="loss")
+        getattr(v1.train, optimiser)(1e-3).minimize(loss, name="train")
+        v1.global_variables_initializer()
+    (model := folder / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    return {engine: partial(table_steps, engine, model) for engine in ("tensorflow", "flowgraph")}
+
+
 STEPS = {
     name: Workload(
         partial(libraries, optimiser), f"A step of {words} from C: 784-128-10, a batch of 32", needs=("tensorflow",)
@@ -54,5 +87,13 @@ STEPS = {
     for name, optimiser, words in (
         ("descent-step", "GradientDescentOptimizer", "gradient descent"),
         ("adam-step", "AdamOptimizer", "Adam"),
+    )
+} | {
+    name: Workload(
+        partial(tables, optimiser), f"A step of {words} on 512 rows of 100,000 by 128", needs=("tensorflow",)
+    )
+    for name, optimiser, words in (
+        ("table-descent", "GradientDescentOptimizer", "gradient descent"),
+        ("table-adagrad", "AdagradOptimizer", "Adagrad"),
     )
 }

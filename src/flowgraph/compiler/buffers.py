@@ -35,7 +35,8 @@ Tensors = dict[Tensor, None]
 def plan_buffers(program: TensorProgram) -> None:
     updated = [source for _, source in _updates(program)]
     _claim(program.block, _reached(updated, [(to, of) for of, to in _passings(program)]), program)
-    _Planner(program).block(program.block, {})
+    planner = _Planner(program)
+    planner.block(program.block, dict.fromkeys(planner.counted(program.donated)))
     steps = list(walk(program.block))
     views = [each.outputs[0] for each in steps if isinstance(each, Share)]
     kept = [each.tensor for each in steps if isinstance(each, Count) and each.change > 0]

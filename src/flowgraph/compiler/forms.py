@@ -245,6 +245,8 @@ class TensorProgram:
 
     inputs: list[Tensor]
     block: TensorBlock
+    # The inputs that come with a reference to their memory.
+    donated: list[Tensor] = field(factory=list)
     # The most elements of a tensor that lives in registers.
     small: int = 64
     # The outputs of nests that can be written in their sources' memory without a look at its references.

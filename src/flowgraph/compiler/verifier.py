@@ -35,7 +35,8 @@ from flowgraph.ir.dtypes import BOOL
 
 def verify(program: TensorProgram, *, is_counted: bool = False) -> None:
     """Each tensor is defined once and before its use, and what meets agrees. If it `is_counted`, no memory leaks."""
-    _TensorVerifier(program, is_counted).block(program.block, set(with_sizes(program.inputs)), Counter(), None)
+    verifier = _TensorVerifier(program, is_counted)
+    verifier.block(program.block, set(with_sizes(program.inputs)), verifier.counted(program.donated), None)
 
 
 def _agree(variables: Sequence[Tensor], given: Sequence[Tensor]) -> None:
@@ -60,6 +61,7 @@ class _TensorVerifier:
     def __init__(self, program: TensorProgram, is_counted: bool) -> None:
         self.program, self.is_counted = program, is_counted
         self.defined: set[Tensor] = set()
+        self.borrowed = set(program.inputs) - set(program.donated)
 
     def counted(self, tensors: Sequence[Tensor]) -> Counter[Tensor]:
         kept = (each for each in tensors if each.constant is None and not self.program.is_small(each))
@@ -114,7 +116,7 @@ class _TensorVerifier:
         else:
             needed = reads(step)
             assert scope.issuperset(needed), f"{[t for t in needed if t not in scope]} are not at hand"
-            freed = [each for each in self.counted(needed) if references[each] == 0 and each not in self.program.inputs]
+            freed = [each for each in self.counted(needed) if references[each] == 0 and each not in self.borrowed]
             assert not freed, f"{freed} are read after their release"
         if isinstance(step, Compute):
             _statements([Store(value, value, step.counters) for value in expressions(step)], set())

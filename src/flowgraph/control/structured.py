@@ -115,6 +115,8 @@ Step = Apply | Require | Branch | Loop
 class Program:
     inputs: list[Var]
     block: Block
+    # The inputs whose arrays machine code may overwrite, unless they are read-only.
+    donated: list[Var] = field(factory=list)
 
 
 def blocks_of(step: Step) -> list[Block]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,6 +34,10 @@ from flowgraph.ops.folder import NO_FOLDER, Folder, grants
 from flowgraph.ops.primitives import PLACEHOLDER_OP
 from flowgraph.ops.variables import assigned, declarations, read_as_fed
 from flowgraph.passes import optimise, thread_variables, to_text
+
+if TYPE_CHECKING:
+    from flowgraph.exec.spares import Patches
+    from flowgraph.exec.variables import VariableStore
 
 STAGES = ("structured", "python", *compiler.STAGES)
 
@@ -95,6 +100,7 @@ class Plan:
         self._initial = {name: node.attributes.get("initial") for name, node in self.variables.items()}
         self.program: Program | None = None
         self.fallback = "it was asked for"
+        self._patches: Patches | None = None
         if engine != "scheduler":
             try:
                 self.program = recover(self.checked, self.part.feeds, self.part.fetches)
@@ -103,8 +109,13 @@ class Plan:
                     starts |= {name: Var.of(frozen_view(array), name) for name, array in fixed.items()}
                     thread_variables(self.program, starts, self.changing)
                 optimise(self.program)
+                if self.changing and engine != "python":
+                    from flowgraph.exec.spares import Patches
+
+                    self._patches = Patches(self.program, starts, self.changing)
             except Unstructured as reason:
                 self.fallback = str(reason)
+        self._donated = [at for at, _, _ in self._patches.variables.values()] if self._patches else []
         self.python = None if self.program is None else PythonEngine(self.program, Kernels())
         self.tiers: Tiers | None = None
         if self.program is not None and self.python is not None and engine != "python":
@@ -118,13 +129,19 @@ class Plan:
             successor._build({})
             self._successor = successor
         plan = self._successor or self
-        return plan, [*data, *[values.get(name, initial[name]) for name in plan._open]]
+        given = [*data, *[values.get(name, initial[name]) for name in plan._open]]
+        for at in plan._donated:
+            given[at] = None if (array := given[at]) is None else frozen_view(array)
+        return plan, given
 
-    def run_from(self, data: Sequence[Any], limits: Limits, values: Mapping[str, Array]) -> list[Any]:
-        plan, given = self.given(data, values)
+    def run_from(self, data: Sequence[Any], limits: Limits, store: VariableStore) -> list[Any]:
+        plan, given = self.given(data, values := store.assigned)
         # Only the scheduler knows of variables without a value. That is the one run that initialises them.
-        is_complete = all(each is not None for each in given[len(data) :])
-        return plan.run(given, limits) if is_complete else plan._on_scheduler(given, limits)
+        if any(each is None for each in given[len(data) :]):
+            return plan._on_scheduler(given, limits)
+        if plan._donated and plan._patches:
+            return plan._patches.run(partial(plan.run, given, limits), given, values, store.spares)
+        return plan.run(given, limits)
 
     def filled(self, values: list[Any]) -> list[Any]:
         """With None for each node that was fetched."""
@@ -132,12 +149,16 @@ class Plan:
             values.insert(position, None)
         return values
 
-    def run(self, data: Sequence[Any], limits: Limits) -> list[Any]:
+    def run(self, data: Sequence[Any], limits: Limits, donating: Sequence[Any] | None = None) -> list[Any]:
+        """`donating` is the same data, with copies that the run may overwrite."""
         try:
             if self.tiers is not None:
-                if (values := self.tiers.run_ready(data, limits)) is not None:
+                if (values := self.tiers.run_ready(donating or data, limits)) is not None:
                     return values
-                return self.tiers.run(self.tokens(data), limits)
+                tokens = self.tokens(data)
+                for at in self._donated:
+                    tokens[at] = (donating or data)[at]
+                return self.tiers.run(tokens, limits)
             if self.python is not None:
                 with np.errstate(all="ignore"):
                     return results(self.python.run(self.tokens(data), limits))

@@ -152,7 +152,7 @@ class Tiers:
             if (values := self.run_ready([array for each in arguments for array in each.arrays], limits)) is not None:
                 return values
             try:
-                return results(unit.run(arguments, objects, limits))
+                return unit.results(arguments, objects, limits)
             except KernelFailed as failure:
                 raise failure.worded(()) from failure.__cause__
         if self.is_strict and version is not None:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flowgraph.exec.limits import Limits
 from flowgraph.ir.arrays import Array, frozen_view
 from flowgraph.ir.errors import Error
 from flowgraph.ir.graph import Graph, Node, Value
 from flowgraph.ops.variables import checked_value, declarations
+
+if TYPE_CHECKING:
+    from flowgraph.exec.spares import Spare
 
 # A run that waits for its turn still minds its limits after so many seconds.
 _LONGEST_WAIT = 0.02
@@ -25,6 +28,8 @@ class VariableStore(MutableMapping[str, Array]):
         self.assigned: Mapping[str, Array] = assigned or {}
         # Counts those replacements.
         self.version = 0
+        # Only the run whose turn it is touches them.
+        self.spares: dict[str, Spare] = {}
         self._lock = threading.RLock()
         self._scan: tuple[tuple[int, int], dict[str, Node]] | None = None
 
@@ -76,17 +81,17 @@ class VariableStore(MutableMapping[str, Array]):
         with self._lock:
             self.assigned = {**self.assigned, **changes}
             self.version += 1
+            if self.spares:
+                self.spares = {n: each for n, each in self.spares.items() if each.successor is self.assigned.get(n)}
 
-    def transact(
-        self, run: Callable[[Mapping[str, Array]], list[Any]], changing: Sequence[str], limits: Limits
-    ) -> list[Any]:
+    def transact(self, run: Callable[[VariableStore], list[Any]], changing: Sequence[str], limits: Limits) -> list[Any]:
         """Runs from the present values, while no other run changes them. The last results are those of `changing`."""
         if not changing:
-            return run(self.assigned)
+            return run(self)
         while not self._lock.acquire(timeout=_LONGEST_WAIT):
             limits.check("", 0)
         try:
-            values = run(self.assigned)
+            values = run(self)
             self.commit({name: new for name, new in zip(changing, values[-len(changing) :]) if new is not None})
         finally:
             self._lock.release()

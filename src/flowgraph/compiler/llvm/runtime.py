@@ -29,6 +29,8 @@ CONTEXT_WORDS = BORROWED + 8
 # The words of a block's header, which its data follows.
 REFERENCES, END, RAW, _BYTES, _POWER, _NEXT_FREE, _PREVIOUS, _NEXT = range(8)
 HEADER_WORDS = 8
+# In the header of memory that the host has donated, `RAW` is null and this word is the host's own.
+DONOR = _BYTES
 
 # The words that describe an array. `OWNER` is the header of its block, and `DTYPE` a number as in ONNX.
 DTYPE, RANK, SHAPE, DATA, OWNER, BYTES = range(6)
@@ -64,6 +66,11 @@ def disown(f: Routine, context: Pointer, block: Pointer) -> None:
     with f.when(following.differs(0)):
         following.pointer("i64")[_PREVIOUS] = previous
     context[_HELD] -= block[_BYTES]
+
+
+def adopt(header: Pointer, donor: Register) -> None:
+    """Fills the header of donated memory, but for its `END`. Released, it joins free blocks too small for any use."""
+    header[REFERENCES], header[RAW], header[DONOR], header[_POWER] = 1, 0, donor, 1
 
 
 def _allocate(has_huge_pages: bool) -> dict[str, str]:

@@ -134,9 +134,13 @@ class Storage(CodeWriter):
                     self.stop_if(data.of("i8")[at].differs(byte), runtime.OTHER_INPUTS)
             elif tensor.dtype.hasobject:
                 self.places[tensor] = Stored(data.load().pointer("i64"), self.borrowed)
+            elif self.program.is_small(tensor):
+                self.places[tensor] = self.loaded(tensor, data)
+            elif tensor in self.program.donated:
+                self.places[tensor] = Stored(data, owner := array[OWNER].pointer("i64"))
+                owner[runtime.END] = data.word + self.bytes_of(tensor)
             else:
-                is_small = self.program.is_small(tensor)
-                self.places[tensor] = self.loaded(tensor, data) if is_small else Stored(data, self.borrowed)
+                self.places[tensor] = Stored(data, self.borrowed)
 
     def _describe(self, arrays: Pointer, tensors: Sequence[Tensor], start: int) -> int:
         """Their shapes, and the elements of those in registers, go to the words from `start` on. Gives their end."""

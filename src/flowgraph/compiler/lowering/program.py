@@ -47,6 +47,7 @@ def lower(program: Program, signature: Specialisation, has_numpy: bool) -> Lower
         lowering = _Lowering(writer, _MOST_VISITS * sum(1 for _ in walk(program.block)))
         pairs, may_pin = enumerate(zip(program.inputs, signature.parameters)), not signature.is_final
         inputs = [tensor for at, (var, each) in pairs for tensor in lowering.add_input(at, var, each, may_pin)]
+        donated = [each for var in program.donated if isinstance(each := lowering.values[var], Tensor)]
         stateful = _stateful(program.block.steps)
         drawing = list({node.name: node for node in stateful if is_random(node)}.values())
         draws = {node.name: Tensor(node.name, np.dtype(np.uint64), [WORDS]) for node in drawing}
@@ -59,9 +60,8 @@ def lower(program: Program, signature: Specialisation, has_numpy: bool) -> Lower
     finally:
         current.reset(token)
     block = forms.TensorBlock(writer.steps, [tensor for _, tensors in results for tensor in tensors])
-    return Lowered(
-        forms.TensorProgram([*inputs, *draws.values()], block), [crossing for crossing, _ in results], drawing
-    )
+    form = forms.TensorProgram([*inputs, *draws.values()], block, donated)
+    return Lowered(form, [crossing for crossing, _ in results], drawing)
 
 
 def _stateful(steps: list[Step]) -> list[Node]:

@@ -4,6 +4,7 @@
 
 It returns None unless every input is a plain array in C order, of a dtype and shape that the code was made for. The
 code's calls arrive as `host(state, site, [numbers, *arrays]) -> list of arrays`, and what that raises ends the run.
+It may overwrite an input that its program calls donated, unless that is read-only. A result may be a view of that.
 """
 
 from __future__ import annotations
@@ -90,7 +91,8 @@ def _new_array() -> tuple[str, Mapping[str, str]]:
     context, array, may_take = f.pointer("i64"), f.pointer("i64"), f.parameter("i1")
     plan, block, size = context[_PLAN].pointer("i64"), array[OWNER].pointer("i64"), array[BYTES]
     dtype = plan[_DTYPES].pointer("i64")[array[DTYPE]].pointer("i64")
-    fits = block[runtime.REFERENCES].equals(1) & (block[runtime.END] - block.word < size * 3)
+    is_donated = block[runtime.RAW].equals(0)
+    fits = block[runtime.REFERENCES].equals(1) & (is_donated | (block[runtime.END] - block.word < size * 3))
     takes = may_take & (size >= _SMALLEST_KEPT) & fits
     f.python("Py_IncRef", dtype, gives="void")
     flags = takes.where(f.number(_C_CONTIGUOUS_AND_ALIGNED | _WRITEABLE, "i32"), 0)
@@ -101,6 +103,10 @@ def _new_array() -> tuple[str, Mapping[str, str]]:
         if not is_taken:
             f.copy(made[_ITS_DATA].pointer("i8"), array[DATA].pointer("i8"), size)
             continue
+        with f.when(is_donated):
+            f.python("Py_IncRef", donor := block[runtime.DONOR].pointer("i64"), gives="void")
+            f.call(plan[_SET_BASE], "i32", made, donor)
+            f.leave(made.address)
         base = f.python("PyCapsule_New", block[runtime.RAW], f.null, Register(f, "ptr", 1, f"@{f.use(_free_block())}"))
         with f.rarely(_is_null(base)):
             f.drop(made)
@@ -161,6 +167,13 @@ def _take_context(f: _PythonRoutine, idle: Pointer) -> Pointer:
     return context
 
 
+def _owner(f: _PythonRoutine, context: Pointer, header: Pointer, given: Pointer) -> Register:
+    """The header of an input, should the code take it for donated."""
+    runtime.adopt(header, given.word)
+    is_read_only = ((given + _ITS_FLAGS).of("i32").load() & _WRITEABLE).equals(0)
+    return is_read_only.where((context + runtime.BORROWED).word, header.word)
+
+
 def _entry() -> str:
     f = _PythonRoutine("entry")
     f.definitions |= runtime.definitions(target.host()) | {"idle": "@idle = internal global i64 0"}
@@ -195,15 +208,17 @@ def _entry() -> str:
     for word, argument in ((runtime.MAX_ITERATIONS, 1), (runtime.FIRST_TRIP, 2), (runtime.THREADS, 3)):
         context[word] = f.python("PyLong_AsLongLong", arguments[argument], gives="i64")
     context[runtime.FUEL] = arguments[4].equals(plan[_TRUE]).where(-1, runtime.FULL_TANK)
-    words = plan[_INPUTS] * ARRAY_WORDS + plan[_RESULT_WORDS]
+    words = plan[_INPUTS] * (runtime.HEADER_WORDS + ARRAY_WORDS) + plan[_RESULT_WORDS]
     room = f.call("allocate", "ptr", context, words * 8, -1).pointer("i64")
     status.set(f.number(runtime.FAILED, "i32"))
     answer.set(f.null.address)
     with f.when(room.word.differs(0)):
-        inputs = room + runtime.HEADER_WORDS
+        headers = room + runtime.HEADER_WORDS
+        inputs = headers + plan[_INPUTS] * runtime.HEADER_WORDS
         results, thread = inputs + plan[_INPUTS] * ARRAY_WORDS, f.variable("ptr")
         for position in f.loop(plan[_INPUTS]):
-            f.describe(inputs + position * ARRAY_WORDS, given(position))
+            f.describe(array := inputs + position * ARRAY_WORDS, given(position))
+            array[OWNER] = _owner(f, context, headers + position * runtime.HEADER_WORDS, given(position))
         with f.when(plan[_IS_LONG].differs(0)):
             thread.set(f.python("PyEval_SaveThread").address)
         status.set(f.call(plan[_RUN], "i32", context, plan[_CONSTANTS], inputs, results))

@@ -16,6 +16,7 @@ from flowgraph.exec.limits import Limits
 from flowgraph.exec.native import adapter
 from flowgraph.exec.native.crossing import Objects, token_of
 from flowgraph.exec.native.host import Host, State
+from flowgraph.exec.values import results
 from flowgraph.ir.errors import FeedError
 from flowgraph.ops.draws import next_draw
 
@@ -42,15 +43,21 @@ class Unit:
     def run(self, arguments: Sequence[Argument], objects: Objects, limits: Limits, first_trip: int = 0) -> list[Any]:
         draws = [np.array(next_draw(node, 0).words(), _WORD) for node in self._drawing]
         given = [*(array for each in arguments for array in each.arrays), *draws]
-        results = self.entry(
+        made = self.entry(
             State(limits, objects), limits.max_iterations, first_trip, limits.threads, limits.is_timed, *given
         )
-        if results is None:
+        if made is None:
             raise FeedError(
                 "A feed was changed during the run. Leave it alone until the run has ended, or feed a copy."
             )
-        arrays = iter(results)
+        arrays = iter(made)
         tokens = [token_of(each, arrays, objects) for each in self._results]
         for node, before in zip(self._drawing[::-1], draws[::-1]):
             next_draw(node, int(tokens.pop()[-1] - before[-1]))
         return tokens
+
+    def results(self, arguments: Sequence[Argument], objects: Objects, limits: Limits) -> list[Any]:
+        """Those of a run as the caller's own, which tensors are already."""
+        tokens = self.run(arguments, objects, limits)
+        others = iter(results([token for token, how in zip(tokens, self._results) if not isinstance(how, Dense)]))
+        return [np.asarray(t) if isinstance(how, Dense) else next(others) for t, how in zip(tokens, self._results)]

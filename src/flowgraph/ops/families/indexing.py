@@ -52,7 +52,7 @@ def _row_by_row(b: Emitter, data: Value, *indices: Value) -> Any:
     return reduce(lambda rows, index: b.op("Gather", rows, index), indices, data)
 
 
-def _elements_key(data: Array, indices: Array, axis: int) -> Key:
+def elements_key(data: Array, indices: Array, axis: int) -> Key:
     if indices.ndim != data.ndim:
         raise ValueError(f"the indices have rank {indices.ndim}, but the data has rank {data.ndim}")
     key: list[Array] = list(np.indices(indices.shape, sparse=True))
@@ -62,10 +62,10 @@ def _elements_key(data: Array, indices: Array, axis: int) -> Key:
 
 @kernel("GatherElements", traits=Trait.INTEGER_DATA | Trait.MOVES)
 def gather_elements(data: Array, indices: Array, *, axis: int) -> Any:
-    return data[_elements_key(data, indices, axis)]
+    return data[elements_key(data, indices, axis)]
 
 
-def _tuples_key(data: Array, indices: Array, batch_dims: int = 0) -> Key:
+def tuples_key(data: Array, indices: Array, batch_dims: int = 0) -> Key:
     if not 0 <= batch_dims < indices.ndim or indices.shape[:batch_dims] != data.shape[:batch_dims]:
         raise ValueError(f"the indices must share {batch_dims} batch axes with the data, and have one more axis")
     if batch_dims + indices.shape[-1] > data.ndim:
@@ -78,7 +78,7 @@ def _tuples_key(data: Array, indices: Array, batch_dims: int = 0) -> Key:
 def gather_nd(data: Array, indices: Array, *, batch_dims: int) -> Any:
     if indices.shape[-1:] == (0,):
         raise ValueError("an index must have at least one entry")
-    return _select(data, _tuples_key(data, indices, batch_dims))
+    return _select(data, tuples_key(data, indices, batch_dims))
 
 
 def _assign(result: Array, key: Key, updates: Array) -> None:
@@ -123,7 +123,7 @@ def _require_shape(updates: Array, shape: tuple[int, ...]) -> None:
 @kernel("ScatterElements", traits=Trait.INTEGER_DATA)
 def scatter_elements(data: Array, indices: Array, updates: Array, *, axis: int, reduction: str) -> Array:
     _require_shape(updates, indices.shape)
-    return _scattered(data, _elements_key(data, indices, axis), updates, reduction)
+    return _scattered(data, elements_key(data, indices, axis), updates, reduction)
 
 
 @upgrade("Scatter", before=12)
@@ -133,7 +133,7 @@ def _scatter(b: Emitter, call: Call) -> Any:
 
 @kernel("ScatterND", traits=Trait.INTEGER_DATA)
 def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
-    key = _tuples_key(data, indices)
+    key = tuples_key(data, indices)
     _require_shape(updates, indices.shape[:-1] + data.shape[len(key) :])
     if not key:
         return _scattered(data[None], (np.zeros(indices.shape[:-1], np.int64),), updates, reduction)[0, ...]
