@@ -14,7 +14,6 @@ from flowgraph.capi import table
 from flowgraph.capi.table import Code
 from flowgraph.ir.errors import Error
 
-_ANSWER = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object)
 # The shim holds only their addresses.
 _answers: list[Any] = []
 
@@ -33,8 +32,8 @@ def connect(slots: int, fingerprint: int, embedded: bool) -> None:
         raise Error("libflowgraph.so belongs to another version of it. Link the one that `flowgraph config` names.")
     if embedded:
         _yield_to_host()
-    answers = [_ANSWER(_answer(module, function.name)) for module, function in table.IN_PYTHON]
-    (_ANSWER * len(answers)).from_address(slots)[:] = answers
+    answers = [_answer(module, function.name) for module, function in table.IN_PYTHON]
+    (ctypes.py_object * len(answers)).from_address(slots)[:] = answers
     _answers.extend(answers)
 
 
@@ -47,18 +46,18 @@ def _yield_to_host() -> None:
         sys.stdout.reconfigure(line_buffering=True)
 
 
-def _answer(module: str, name: str) -> Callable[[list[Any], list[Any]], None]:
+def _answer(module: str, name: str) -> Callable[[list[Any]], tuple[int, Any]]:
     """The implementation is imported at its first call, since the drop-in's need protobuf."""
     implementation: Any = None
 
-    def answer(inputs: list[Any], reply: list[Any]) -> None:
+    def answer(inputs: list[Any]) -> tuple[int, Any]:
         nonlocal implementation
         try:
             implementation = implementation or getattr(import_module(f"flowgraph.capi.{module}"), name)
-            reply[:] = 0, implementation(*inputs)
+            return 0, implementation(*inputs)
         except BaseException as error:
             code, message = _status(error)
-            reply[:] = code, message.replace("\0", "\\0").encode(errors="backslashreplace")
+            return code, message.replace("\0", "\\0").encode(errors="backslashreplace")
 
     return answer
 

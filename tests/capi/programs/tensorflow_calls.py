@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -681,6 +682,24 @@ def large_feeds():
     yield g.run([g.add("Max", "most", "v", g.constant("zero", 0))])
 
 
+def large_results():
+    """Those of machine code are not copied, and yet each stays as it was, and is the program's to change."""
+    g, ones, kept = Graph(), np.ones(100_000, np.float32), []
+    g.add("Assign", "start", g.add("VariableV2", "v", dtype=FLOAT, shape=(100_000,)), g.constant("c", ones, "float32"))
+    g.run([], targets=["start"])
+    fetch = g.outputs([g.add("Add", "more", g.add("AssignAdd", "up", "v", "c"), "c")])[0]
+    for _ in range(2000):
+        for compiler in set(threading.enumerate()) - {threading.current_thread()}:
+            compiler.join()
+        checked("SessionRun", g.session, None, None, None, 0, fetch, result := (Pointer * 1)(), 1, None, 0, None)
+        if len(kept := [*kept, result[0]]) > 2:
+            call("DeleteTensor", kept.pop(0))
+    yield [call("TensorData", each).value % 64 for each in kept], sorted(set(from_tensor(kept[1])[2]))
+    C.memset(call("TensorData", kept[0]), 0, 400_000)
+    call("DeleteTensor", kept[0])
+    yield g.run([g.add("Min", "least", "v", g.constant("zero", 0))])
+
+
 if sys.argv[2:]:
     ending = Graph()
     ending.run([], targets=[ending.add("Abort", "end", exit_without_error=sys.argv[2] == "quietly")])
@@ -689,6 +708,7 @@ SERIES = (
     inferred_attrs, refused_operations, types_of_lists, feeds, seeded_draws, functions, versions, names_of_imports,
     mapped_imports, loops, variables, files, saved_models,
     attrs, neighbours, stated_shapes, whole_loops, gradients, made_functions, lists_between_runs, large_feeds,
+    large_results,
 )  # fmt: skip
 OURS = [beyond_tensorflow] * (b"flowgraph" in call("Version", returns=C.c_char_p))
 print(json.dumps({part.__name__: outcome(list, part()) for part in (*SERIES, *OURS)}))

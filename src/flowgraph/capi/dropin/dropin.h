@@ -48,8 +48,9 @@ void begin(TF_Status *status);
 bool to_value(const TF_Tensor *tensor, fg_value *value, TF_Status *status);
 /* The same for a value that is released before the program's call returns. A large tensor is then not copied. */
 bool to_passing_value(const TF_Tensor *tensor, fg_value *value, TF_Status *status);
-TF_Tensor *from_value(fg_value value, TF_Status *status);
-/* The same, but it releases the value. */
+/* If the value `is_own`, nothing else uses its memory, and a large tensor need not copy that. */
+TF_Tensor *from_value(fg_value value, bool is_own, TF_Status *status);
+/* A copy, after which it releases the value. */
 TF_Tensor *taken(fg_value value, TF_Status *status);
 /* Copies a tensor of bytes into an empty buffer, unless that is NULL, and releases the tensor. */
 void fill_buffer(TF_Buffer *buffer, fg_value bytes, TF_Status *status);

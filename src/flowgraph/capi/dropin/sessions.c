@@ -98,7 +98,7 @@ void TF_SessionRun(TF_Session *session, const TF_Buffer *run_options, const TF_O
     if (status->code == TF_OK)
         run(session, run_options, (const char *const *)names, values, input_count, output_count, target_count, status);
     for (int i = 0; i < output_count && status->code == TF_OK; i++)
-        results[i] = from_value(values[input_count + i], status);
+        results[i] = from_value(values[input_count + i], true, status);
 
     for (int i = 0; i < output_count && status->code != TF_OK; i++) {
         TF_DeleteTensor(results[i]);

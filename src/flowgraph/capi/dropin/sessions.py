@@ -26,6 +26,7 @@ from flowgraph.ops.folder import UNCONFINED
 
 # A shared session outlives its users, so it takes no graph or feed that would have it keep much memory.
 _MOST_SHARED_NODES, _MOST_SHARED_BYTES = 64, 1 << 14
+_MOST_ROUTES = 64
 
 
 class Replaced(NamedTuple):
@@ -35,19 +36,28 @@ class Replaced(NamedTuple):
     type: Type
 
 
+class Route(NamedTuple):
+    """The session that does a run, and its names for the feeds and the fetches."""
+
+    session: Session
+    names: list[str]
+    fetches: list[str]
+
+
 class Runner:
     """What a `TF_Session` stands for."""
 
     def __init__(self, graph: NodeDefs, threads: int | None) -> None:
         self.graph, self.edits, self.threads = graph, graph.edits, threads
         self.sessions: dict[frozenset[Replaced], Session] = {}
+        self.routes: dict[tuple[Any, ...], Route] = {}
         # One for all translations, so that seeded draws and variables do not start again after an edit.
         self.series = Series()
         self.variables: VariableStore | None = None
 
     def session(self, cuts: frozenset[Replaced] = frozenset(), *, may_share: bool = False) -> Session:
         if self.edits != self.graph.edits:
-            self.sessions, self.edits = {}, self.graph.edits
+            self.sessions, self.routes, self.edits = {}, {}, self.graph.edits
         if cuts not in self.sessions and may_share and (message := _plain_message(self.graph)):
             if (shared := next(_shared_sessions(message, self.threads))).engine == "scheduler":
                 return shared
@@ -135,24 +145,37 @@ def tf_session_new(graph: NodeDefs, threads: int) -> Runner:
     return Runner(graph, min(threads, MOST_THREADS) or None)
 
 
+def _route(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str]) -> tuple[Route, bool]:
+    """Also whether it serves all feeds of these dtypes and shapes."""
+    may_share = not runner.sessions and all(getattr(each.data, "nbytes", 0) <= _MOST_SHARED_BYTES for each in fed)
+    session, cuts = runner.session(may_share=may_share), []
+    is_lasting = bool(runner.sessions)
+    for name, feed in zip(names, fed):
+        is_list = type(feed.data) is list
+        wanted, given = runner.graph.declared_dtype(name), VARIANT if is_list else values.tensor_dtype(feed)
+        if wanted and type_name(wanted) != type_name(given):
+            raise Refusal(
+                f"The feed for {name!r} must be {type_name(wanted)}, but it is {type_name(given)}. Convert it."
+            )
+        if (type_ := _list_type(feed) if is_list else _loosened(session.graph.value(name), feed.data)) is not None:
+            cuts.append(Replaced(name, type_))
+        is_lasting = is_lasting and not is_list and session.graph.value(name).constant is None
+    if cuts:
+        session = runner.session(frozenset(cuts))
+        renamed = {cut.tensor: placeholder_for(*cut).name for cut in cuts}
+        names, fetches = ([renamed.get(name, name) for name in each] for each in (names, fetches))
+    _add_targets(session, fetches)
+    return Route(session, names, fetches), is_lasting
+
+
 def tf_run(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str], options: int | None) -> list[Datum]:
-    with runner.graph.lock:
-        may_share = not runner.sessions and all(getattr(each.data, "nbytes", 0) <= _MOST_SHARED_BYTES for each in fed)
-        session, cuts = runner.session(may_share=may_share), []
-        for name, feed in zip(names, fed):
-            is_list = type(feed.data) is list
-            wanted, given = runner.graph.declared_dtype(name), VARIANT if is_list else values.tensor_dtype(feed)
-            if wanted and type_name(wanted) != type_name(given):
-                raise Refusal(
-                    f"The feed for {name!r} must be {type_name(wanted)}, but it is {type_name(given)}. Convert it."
-                )
-            if (type_ := _list_type(feed) if is_list else _loosened(session.graph.value(name), feed.data)) is not None:
-                cuts.append(Replaced(name, type_))
-        if cuts:
-            session = runner.session(frozenset(cuts))
-            renamed = {cut.tensor: placeholder_for(*cut).name for cut in cuts}
-            names, fetches = ([renamed.get(name, name) for name in each] for each in (names, fetches))
-        _add_targets(session, fetches)
+    kinds = [(each.data.dtype, each.data.shape) if type(each.data) is np.ndarray else None for each in fed]
+    if (route := runner.routes.get(key := (runner.graph.edits, *names, *kinds, *fetches))) is None:
+        with runner.graph.lock:
+            route, is_lasting = _route(runner, names, fed, fetches)
+            if is_lasting:
+                runner.routes = {**dict([*runner.routes.items()][-_MOST_ROUTES:]), key: route}
+    session, names, fetches = route
     results = sessions.run(session, names, fed, fetches, options)
     for index, result in enumerate(results):
         # The flow of a tensor array holds the elements here, and is a number in TensorFlow.

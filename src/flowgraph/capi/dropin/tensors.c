@@ -180,12 +180,21 @@ static int32_t fill_strings(TF_Tensor *tensor, fg_value value) {
     return code;
 }
 
-TF_Tensor *from_value(fg_value value, TF_Status *status) {
+/* A large result is the memory of its value, whose handle it holds. */
+static void release_value(void *data, size_t length, void *handle) {
+    (void)data, (void)length;
+    fg_release((fg_value)handle);
+}
+
+TF_Tensor *from_value(fg_value value, bool is_own, TF_Status *status) {
     int32_t type;
     int64_t address, count, rank, dims[MOST_DIMENSIONS];
     if (!note(status, fg_tf_measure(value, MOST_DIMENSIONS, &type, &address, &count, &rank, dims))) return NULL;
     size_t length = type == TF_VARIANT ? sizeof value : count * element_size(type);
     bool is_plain = type != TF_STRING && type != TF_VARIANT;
+    fg_value kept;
+    if (is_own && is_plain && length >= LARGE_TENSOR && address % ALIGNMENT == 0 && !fg_tf_share(value, &kept))
+        return TF_NewTensor(type, dims, rank, (void *)address, length, release_value, (void *)kept);
     TF_Tensor *tensor = is_plain ? unset_tensor(type, dims, rank, length) : TF_AllocateTensor(type, dims, rank, length);
     if (!tensor)
         refuse(status, TF_RESOURCE_EXHAUSTED, "There is not enough memory for a result.");
@@ -201,7 +210,7 @@ TF_Tensor *from_value(fg_value value, TF_Status *status) {
 }
 
 TF_Tensor *taken(fg_value value, TF_Status *status) {
-    TF_Tensor *tensor = from_value(value, status);
+    TF_Tensor *tensor = from_value(value, false, status);
     fg_release(value);
     return tensor;
 }

@@ -8,7 +8,7 @@
 
 enum { READ_ONLY = 0x100 };
 
-Answer answers[SLOTS];
+PyObject *answers[SLOTS];
 
 static size_t size_of(Type type) { return type == TYPE_BYTE ? 1 : type == TYPE_INT32 ? 4 : 8; }
 
@@ -129,10 +129,10 @@ static int32_t write_output(const Call *call, const Parameter *parameter, PyObje
 }
 
 static int32_t take_reply(const Call *call, PyObject *reply) {
-    /* An interrupt can strike before the answer has begun to catch exceptions, and ctypes then drops it. */
-    if (PySequence_Size(reply) == 0) return fail(FG_CANCELLED, "The call was interrupted.");
-    int32_t code = PyLong_AsLongLong(PyList_GetItem(reply, 0));
-    PyObject *content = PyList_GetItem(reply, 1);
+    /* An interrupt can strike before the answer has begun to catch exceptions. */
+    if (!reply) return PyErr_Clear(), fail(FG_CANCELLED, "The call was interrupted.");
+    int32_t code = PyLong_AsLongLong(PyTuple_GetItem(reply, 0));
+    PyObject *content = PyTuple_GetItem(reply, 1);
     if (code != FG_OK) return fail(code, "%s", PyBytes_AsString(content));
     /* Outputs come last, and several come as a tuple. */
     bool several = call->count > 1 && call->parameters[call->count - 2].role == OUTPUT;
@@ -144,12 +144,12 @@ static int32_t take_reply(const Call *call, PyObject *reply) {
 }
 
 int32_t call_python(const Call *call) {
-    PyObject *inputs = PyList_New(0), *reply = PyList_New(0);
-    int32_t code = inputs && reply ? check_pointers(call) : out_of_memory();
+    PyObject *inputs = PyList_New(0), *reply = NULL;
+    int32_t code = inputs ? check_pointers(call) : out_of_memory();
     FOR_EACH(each, call)
         if (code == FG_OK && each->role == INPUT) code = read_input(call, each, inputs);
     if (code == FG_OK) {
-        answers[call->slot](inputs, reply);
+        reply = PyObject_CallFunctionObjArgs(answers[call->slot], inputs, NULL);
         code = take_reply(call, reply);
     }
     Py_DecRef(inputs);

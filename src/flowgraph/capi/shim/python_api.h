@@ -47,8 +47,8 @@ typedef union {
     X(PyObject *, PySequence_GetItem, PyObject *, intptr_t)                             \
     X(PyObject *, PyList_New, intptr_t)                                                 \
     X(int, PyList_Append, PyObject *, PyObject *)                                       \
-    X(PyObject *, PyList_GetItem, PyObject *, intptr_t)                                 \
     X(PyObject *, PyTuple_GetItem, PyObject *, intptr_t)                                \
+    X(PyObject *, PyObject_CallFunctionObjArgs, PyObject *, ...)                        \
     X(PyObject *, PyDict_New, void)                                                     \
     X(intptr_t, PyDict_Size, PyObject *)                                                \
     X(PyObject *, PyDict_GetItem, PyObject *, PyObject *)                               \

@@ -26,9 +26,6 @@ typedef struct Call {
     const void *const *arguments;
 } Call;
 
-/* Calls an implementation, and extends `reply` with a status code and then its outputs or a message. */
-typedef void (*Answer)(PyObject *inputs, PyObject *reply);
-
 /* calls.c */
 
 /* Records why this thread's call fails, and returns `code`. */
@@ -38,7 +35,8 @@ int32_t forward(const Call *call);
 
 /* marshal.c */
 
-extern Answer answers[SLOTS];
+/* Each takes a list of inputs, and gives a status code with the outputs or a message. */
+extern PyObject *answers[SLOTS];
 int32_t call_python(const Call *call);
 void clear_outputs(const Call *call);
 
