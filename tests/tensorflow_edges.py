@@ -90,7 +90,7 @@ SPRINKLES = {"nan": [nan, nan], "inf": [inf, -inf, inf, -inf], "zero": [0.0, -0.
 # By op, the changes for which TensorFlow's result is an accident of its algorithm.
 ACCIDENTS = {
     # It depends on the order of comparisons with NaN, or on what a box without a finite area overlaps.
-    "TopKV2 MaxPool3D window_gradients functions": "nan-0",
+    "TopKV2 unsorted_best MaxPool3D window_gradients functions": "nan-0",
     "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5": "nan-0 inf-0",
     "Lu Qr Svd inner_loops RGBToHSV HSVToRGB AdjustSaturation": "nan-0 inf-0 nan-1 inf-1",
     "MaxPoolWithArgmax": "nan-0",
@@ -99,6 +99,8 @@ ACCIDENTS = {
     "ScaleAndTranslate NonMaxSuppressionWithOverlaps": "nan-0 inf-0",
     # It also never finishes turning by an infinite angle.
     "AdjustHue": "nan-0 inf-0 nan-1 inf-1",
+    # It solves NaN by zeros and no equations by uninitialized memory, and its factors decide which infinities cancel.
+    "MatrixSolveLs": "nan-0 inf-0 inf-1 empty-batch",
     # A pivot of -0 decides the sign of a reflection.
     "Qr": "zero-0",
     # It multiplies the channels outside the window by zero.

@@ -145,7 +145,14 @@ for op in ["Cumsum", "Cumprod"]:
     case(op, cube, 1)
     case(op, np.int16(cube * 3), np.int32(-1), exclusive=True, reverse=True)
 case("TopKV2", np.round(cube), np.int32(3))
+custom("unsorted_best", applied("TopKV2", np.round(floats(3, 40) * 4), np.int32(7), sorted=False))
+case("TopKV2", whole, 6, sorted=False)
 case("InTopKV2", x, i32(0, 3, 9), 2)
+case("InTopK", x, i32(0, 3, 9), k=2)
+case("NthElement", cube, np.int32(1))
+case("NthElement", whole, 5, reverse=True)
+case("Empty", i32(2, 3), dtype=tf.uint8, init=True)
+case("SparseTensorDenseAdd", i32([0, 1], [2, 3], [0, 1]), y[0, :3], [3, 4], x)
 case("Unique", i32(5, 1, 5, 2, 1))
 case("UniqueWithCounts", np.float32([5, 1, 5, 2, 1]), out_idx=tf.int64)
 case("ListDiff", i32(3, 1, 4, 1, 5), i32(1, 9))
@@ -274,6 +281,7 @@ case("GatherV2", cube, i32([3, 0], [1, 1]), 2, batch_dims=1)
 case("GatherV2", cube, i32(2, 0), 1, batch_dims=1)
 case("GatherNd", cube, i32([1, 2], [0, 0]))
 case("GatherNd", cube, i32(1, 2, 3))
+custom("GatherNd", lambda feed: tf.gather_nd(feed(x), tf.zeros([2, 0], tf.int32)))
 case("ScatterNd", i32([1], [3], [1]), x, [5, 4])
 case("TensorScatterUpdate", x, i32([1, 2], [0, 0]), floats(2))
 for op in ["TensorScatterAdd", "TensorScatterSub", "TensorScatterMax", "TensorScatterMin"]:
@@ -498,6 +506,10 @@ case("LogMatrixDeterminant", np.float32([[1, 2], [2, 4]]))
 case("Svd", cube, compute_uv=False, used=1)
 case("Qr", cube)
 case("Qr", x.T, full_matrices=True)
+case("Qr", np.float16(x))
+case("MatrixInverse", np.float16(floats(2, 3, 3) + 4 * np.eye(3)))
+case("MatrixSolveLs", cube, floats(2, 3, 2), np.float64(0.5))
+case("MatrixSolveLs", np.float64([[1, 2], [2, 4], [3, 6]]), np.float64(x), np.float64(0.5), fast=False)
 
 
 def singular_vectors(feed, matrix, full):
@@ -539,6 +551,27 @@ for padding in ("SAME", "VALID"):
     case("ExtractImagePatches", image, ksizes=[1, 3, 2, 1], strides=[1, 2, 1, 1], rates=[1, 1, 3, 1], padding=padding)
     window = {"ksize": [1, 3, 2, 1], "strides": [1, 2, 1, 1], "padding": padding}
     case("MaxPoolWithArgmax", np.round(image), include_batch_in_index=padding == "SAME", **window)
+    pixels = np.int64(image * 3) + 2**60 if padding == "SAME" else np.int16(image * 3)
+    case("Dilation2D", image, floats(3, 2, 4), strides=[1, 2, 1, 1], rates=[1, 1, 3, 1], padding=padding)
+    custom("integer_pools", lambda feed, a=pixels, w=window: raw.MaxPoolWithArgmax(input=feed(a), **w))
+
+
+def integer_windows(feed):
+    """The products wrap around."""
+    pixels, filters = feed(np.int32(image * 1e8)), shaped(feed, np.int32(floats(2, 3, 4, 4) * 1e8))
+    return [
+        tf.nn.conv2d(pixels, filters, 2, "SAME"),
+        tf.nn.conv2d_transpose(pixels, filters, [2, 13, 12, 4], 2, "SAME"),
+        tf.nn.max_pool2d(pixels, 2, 2, "SAME"),
+        tf.nn.dilation2d(pixels, filters[..., 0], [1, 1, 1, 1], "SAME", "NHWC", [1, 1, 1, 1]),
+    ]
+
+
+custom("integer_windows", integer_windows)
+outlines = np.sort(floats(2, 12, 2, 2) * 0.6 + 0.5, 2).reshape(2, 12, 4)
+case("DrawBoundingBoxes", image, outlines)
+case("DrawBoundingBoxesV2", np.float16(image[..., :3]), outlines[..., [0, 3, 2, 1]] % 1, x)
+case("DrawBoundingBoxesV2", image[..., :1], outlines, x[:0])
 
 distinct = floats(30, seed=2)
 case("NonMaxSuppressionV5", boxes, abs(distinct), 20, 0.25, 0.3, 0.5)

@@ -17,6 +17,14 @@ def test_top_k_breaks_ties_by_position(dtype, axis, largest):
     agree_in_turn(lambda b, x, k: list(b.op("TopK", x, k, axis=axis, largest=largest)), *feeds)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_heap_top_k(dtype):
+    runs = [(3, 5, 2), (2, 90, 1), (4, 700, 9), (2, 33, 33), (2, 33, 32), (2, 9, 0), (2, 9, 10), (0, 9, 3), (2, 1, 1)]
+    feeds = [(data(RANDOM, dtype, (rows, length)), [k]) for rows, length, k in runs]
+    wild = np.array([0, -0.0, 1, np.inf, np.nan] if dtype == "float32" else [0, 255], dtype)
+    agree_in_turn(lambda b, x, k: b.op("flowgraph.HeapTopK", x, k), *feeds, (RANDOM.choice(wild, (6, 20)), [7]))
+
+
 @pytest.mark.parametrize("is_sorted", [0, 1])
 @pytest.mark.parametrize(
     ("dtype", "axis"), [("float32", {}), ("int64", {}), ("float64", {"axis": 1}), ("bool", {"axis": 0})]

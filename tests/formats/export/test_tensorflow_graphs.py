@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import tensorflow_models as models
 from exporting import exported, in_flowgraph, in_onnxruntime, ops_of
@@ -16,13 +17,23 @@ def assert_converts(recording, **options):
     return model
 
 
-SAYABLE = [name for name in CASES if not name.startswith(("Decode", "Encode", "CTCBeam", "inner_beams"))]
+# onnxruntime has no ConvTranspose of float64, which that of integers becomes.
+LEFT_OUT = ("Decode", "Encode", "CTCBeam", "inner_beams", "unsorted_best", "integer_windows")
+SAYABLE = [name for name in CASES if not name.startswith(LEFT_OUT)]
 
 
 # Most ops have several cases, and all of them together take too long.
 @pytest.mark.parametrize("name", SAYABLE[::7])
 def test_op(name):
     assert_converts(record(CASES[name]))
+
+
+def test_an_unsorted_top_k_gives_the_same_elements_sorted():
+    recording = record(CASES["unsorted_best-0"])
+    (first, values), (second, indices) = recording.expected.items()
+    order = np.lexsort((indices, -values))
+    expected = {first: np.take_along_axis(values, order), second: np.take_along_axis(indices, order)}
+    assert_converts(recording._replace(expected=expected))
 
 
 @pytest.mark.parametrize("form", ["v1-fixed", "functional-rank"])

@@ -159,6 +159,71 @@ def _top_k(x: Tensor, k: Tensor, *, axis: int, largest: int, sorted: int) -> lis
     return [compute(indices.shape, lambda *at: x[replaced(at, axis, trusted(indices[at]))]), indices]
 
 
+def _heap(n: NestWriter, length: Size, k: Size, key: Callable[[Size], Expr]) -> Tensor:
+    """The positions of the `k` highest keys, at least one, in the order that the kernel of HeapTopK defines."""
+    heap, count = n.output(INT64, [k + 1]), n.local(minimum(k + 1, length))
+
+    def is_worse(a: Expr, b: Expr) -> Expr:
+        ours, theirs = key(trusted(a)), key(trusted(b))
+        return (ours < theirs) | (equal(ours, theirs) & (a > b))
+
+    def sink(item: Expr, start: Size) -> None:
+        item, hole, child = n.local(item), n.local(start), n.local(2 * start + 1)
+        with n.repeat(child < count):
+            other = minimum(child + 1, count - 1)
+            n.set(child, where(is_worse(heap[other], heap[child]), other, child))
+            sinks = n.local(is_worse(heap[child], item))
+            with n.when(sinks):
+                n.set(heap[hole], heap[child])
+                n.set(hole, child)
+            n.set(child, where(sinks, 2 * hole + 1, count))
+        n.set(heap[hole], item)
+
+    def pop() -> None:
+        n.set(count, count - 1)
+        last = n.local(heap[count])
+        n.set(heap[count], heap[0])
+        sink(last, 0)
+
+    def push(item: Expr) -> None:
+        hole = n.local(count)
+        with n.repeat((hole > 0) & is_worse(item, heap[parent := maximum(hole - 1, 0) >> 1])):
+            n.set(heap[hole], heap[parent])
+            n.set(hole, parent)
+        n.set(heap[hole], item)
+        n.set(count, count + 1)
+
+    n.fill([count], lambda at: (heap[at], at))
+    for done in n.range(count):
+        sink(heap[count - 1 - done], count - 1 - done)
+    # Taking off every top sorts the row.
+    with n.repeat(count > where(expr.wrap(k) < length, k, 1)):
+        pop()
+    for later in n.range(maximum(length - k - 1, 0)):
+        with n.when(is_worse(heap[0], later + k + 1)):
+            pop()
+            push(later + k + 1)
+    return heap
+
+
+@rule("flowgraph.HeapTopK")
+def _heap_top_k(x: Tensor, k: Tensor) -> Tensor:
+    length, given = x.shape[axis_of(-1, x.ndim)], integer(k)
+    check((given >= 0) & (given <= length))
+    count = size(given)
+    with nest() as n:
+        indices = n.output(INT64, [*x.shape[:-1], count])
+        with n.when(expr.wrap(count) > 0):
+            for row in n.positions(x.shape[:-1]):
+
+                def key(at: Size, row: list[Expr] = row) -> Expr:
+                    return sort_key(x[*row, at])
+
+                heap = _heap(n, length, count, key)
+                n.fill([count], lambda at, row=row, heap=heap: (indices[*row, at], heap[at]))
+    return indices
+
+
 def _groups(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The distinct slices along the middle axis, in order: the first of each, each slice's number, and the counts."""
     outer, length, inner = x.shape

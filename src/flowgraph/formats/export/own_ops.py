@@ -65,6 +65,13 @@ def _running(b: Draft, node: Node) -> Any:
     return b.loop(None, length > 1, [x, b.literal(1)], [x.type, COUNT], look_back)[0]
 
 
+@rewrites("flowgraph.HeapTopK")
+def _heap_top_k(b: Draft, node: Node) -> Any:
+    """The same indices, but sorted. TensorFlow promises no order, and a Loop would take a trip for each element."""
+    x, k = node.wired_inputs()
+    return b.op("TopK", x, k.ravel())[1]
+
+
 @rewrites("flowgraph.SearchSorted")
 def _search_sorted(b: Draft, node: Node) -> Any:
     """Bisection, for all values at once."""

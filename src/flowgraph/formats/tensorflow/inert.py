@@ -44,8 +44,8 @@ _ROWS = [
     ("TensorArrayV3", "clear_after_read identical_element_shapes"),
     # They let TensorFlow accept a damaged file, which is an error here.
     ("DecodeJpeg", "try_recover_truncated acceptable_fraction"),
-    # If it is false, any order will do.
-    ("TopK TopKV2", "sorted"),
+    # If it is false, any values will do.
+    ("Empty", "init"),
 ]
 INERT = frozenset((op, attr) for ops, attrs in _ROWS for op in ops.split() for attr in attrs.split())
 

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from typing import Any
 
 import numpy as np
 
 from flowgraph.ir.arrays import Array
+from flowgraph.ir.dtypes import INT64
+from flowgraph.ir.graph import Node
+from flowgraph.ir.types import Type
 from flowgraph.ops.common import attributes_become_inputs, axis_of, single, widened
+from flowgraph.ops.families.nn_common import tensor
 from flowgraph.ops.registry import kernel
+from flowgraph.ops.signatures import NUMBERS, own_op
 
 attributes_become_inputs("TopK", 10, "k")
 # For fewer elements, selecting before sorting costs more than it saves.
@@ -36,13 +42,59 @@ def _best(rows: Array, k: int, largest: int) -> Any:
     return _ranking(rows, largest)[..., :k]
 
 
+def _count(k: Array, length: int) -> int:
+    count: int = single(k, "k")
+    if not 0 <= count <= length:
+        raise ValueError(f"k is {count}, but the axis has {length} elements")
+    return count
+
+
 @kernel("TopK")
 def top_k(x: Array, k: Array, *, axis: int, largest: int, sorted: int) -> tuple[Array, Array]:
-    axis, count = axis_of(axis, x.ndim), single(k, "k")
-    if not 0 <= count <= x.shape[axis]:
-        raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} elements")
-    indices = _best(widened(x).swapaxes(axis, -1), count, largest).swapaxes(axis, -1)
+    axis = axis_of(axis, x.ndim)
+    indices = _best(widened(x).swapaxes(axis, -1), _count(k, x.shape[axis]), largest).swapaxes(axis, -1)
     return np.take_along_axis(x, indices, axis), indices
+
+
+def _heap_of(row: Array, count: int) -> list[int]:
+    def entries(places: Array) -> list[tuple[bool, Any, int]]:
+        values = row[places]
+        is_nan = values != values
+        return list(zip(is_nan.tolist(), np.where(is_nan, 0, values).tolist(), (-places).tolist()))
+
+    heap, start = entries(np.arange(count + 1)), count + 1
+    heapq.heapify(heap)
+    heapq.heappop(heap)
+    while start < len(row):
+        # Most elements of a long row are below the heap's least, and numpy drops those far faster.
+        rivals = np.flatnonzero(~(row[start : 2 * start] <= row[-heap[0][-1]]))
+        for entry in entries(start + rivals):
+            if entry > heap[0]:
+                # Replacing the top in one step would give another order.
+                heapq.heappop(heap)
+                heapq.heappush(heap, entry)
+        start *= 2
+    return [-entry[-1] for entry in heap]
+
+
+def _heap_type(node: Node) -> list[Type]:
+    shape, k = node.input(0).static_shape, node.input(1).constant
+    count = int(k.item()) if k is not None and k.size == 1 and k.item() >= 0 else None
+    return [tensor(INT64, (*shape[:-1], count) if shape else None)]
+
+
+@own_op("HeapTopK", "x: T, k: I -> indices", _heap_type, T=NUMBERS, I=frozenset({"int64"}))
+def heap_top_k(x: Array, k: Array) -> Array:
+    """The indices of TopK along the last axis, in the order of TensorFlow's when it need not sort.
+
+    That is a binary heap with the worst on top, which is made of the first `k + 1` elements and loses its top. For each
+    later element that beats the top, that is popped and the element pushed. A whole row is sorted.
+    """
+    rows, length = widened(x), x.shape[axis_of(-1, x.ndim)]
+    if (count := _count(k, length)) in (0, 1, length):
+        return np.asarray(_best(rows, count, largest=1))
+    heaps = [_heap_of(row, count) for row in rows.reshape(-1, length)]
+    return np.array(heaps, INT64).reshape(*x.shape[:-1], count)
 
 
 @kernel("Unique")

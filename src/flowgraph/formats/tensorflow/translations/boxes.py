@@ -1,4 +1,4 @@
-"""Choosing the best of boxes that overlap."""
+"""Choosing the best of boxes that overlap, and drawing boxes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.formats.tensorflow.site import Site
+from flowgraph.formats.tensorflow.site import LOWEST, Site
 from flowgraph.formats.tensorflow.table import translates
 from flowgraph.formats.tensorflow.translations.functions import gated
 from flowgraph.ir.dtypes import INT32, INT64
@@ -118,3 +118,43 @@ def _suppress_each_class(
     masks, margins = [t.op("Unsqueeze", found, [2]), found, found], t.vector(0, size - t.size(best, 1))
     padded = [t.op("Pad", t.op("Where", mask, each, 0), margins, None, [1]) for mask, each in zip(masks, results)]
     return *padded, t.cast(t.cast(found, INT64).sum(1), INT32)
+
+
+# The colours of boxes, if none are given: red, green, blue and alpha.
+_PALETTE = [
+    (1, 1, 0, 1), (0, 0, 1, 1), (1, 0, 0, 1), (0, 1, 0, 1), (0.5, 0, 0.5, 1),
+    (0.5, 0.5, 0, 1), (0.5, 0, 0, 1), (0, 0, 0.5, 1), (0, 1, 1, 1), (1, 0, 1, 1),
+]  # fmt: skip
+
+
+def _topmost_outlines(t: Site, boxes: Value, shape: Value) -> Any:
+    """For each pixel of a batch of that shape, the number of the last box whose outline is on it, or -1."""
+    images, lengths = shape[0], t.op("Gather", shape, [1, 2, 1, 2])
+    corners = t.reshape(boxes, images, t.size(boxes, 1), 4, 1) * t.cast(lengths - 1, "float32")[:, None]
+    corners = np.where(abs(corners) < 2.0**63, t.int64(corners), LOWEST)
+    low, high = corners[:, :, :2], corners[:, :, 2:]
+    numbers = np.where((low <= high).all(2, keepdims=True), t.count_to(t.size(boxes, 1))[:, None, None], -1)
+    # What is not drawn goes to a spare pixel before the others.
+    canvas, steps = t.full(t.vector(shape.prod() + 1), -1, INT64), (shape[2], 1)
+    starts = t.count_to(images)[:, None, None, None] * shape[1:].prod() + 1
+    for across, along in ((0, 1), (1, 0)):
+        lines, spots = corners[:, :, across::2], t.count_to(lengths[along])
+        is_drawn = (low[:, :, along, None] <= spots) & (spots <= high[:, :, along, None])
+        is_drawn = is_drawn & (lines >= 0) & (lines < lengths[across])
+        places = t.op("Where", is_drawn, starts + lines * steps[across] + spots * steps[along], 0)
+        marks = t.op("Expand", numbers, t.sizes(places))
+        canvas = t.op("ScatterElements", canvas, t.flat(places), t.flat(marks), reduction="max")
+    return t.reshape(canvas[1:], shape)
+
+
+@translates("DrawBoundingBoxes DrawBoundingBoxesV2")
+def _draw(t: Site, image: Value, boxes: Value, colours: Value | None = None) -> Any:
+    depth, numbers = t.size(image, 3), _topmost_outlines(t, boxes, t.op("Gather", t.sizes(image), [0, 1, 2]))
+    # On a grey image, each of them is white.
+    palette, count = np.where(depth == 1, 1, t.b.literal(np.array(_PALETTE, np.float32))[:, :depth]), len(_PALETTE)
+    if colours is not None:
+        given = t.size(colours, 0)
+        palette = t.op("Concat", t.op("Slice", colours, [0], t.vector(depth), [1]), palette, axis=0)
+        count = t.op("Where", given > 0, given, count)
+    drawn = t.op("Gather", t.cast(palette, t.dtype(image)), numbers % count)
+    return t.op("Where", t.op("Unsqueeze", numbers >= 0, [3]), drawn, image)

@@ -51,6 +51,9 @@ def _require_errors(bad_indices_policy: str) -> None:
 @translates("GatherNd")
 def gather_nd(t: Site, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Any:
     _require_errors(bad_indices_policy)
+    if t.known_size(indices, -1) == 0:
+        # An index without entries stands for all of `x`.
+        return t.op("Expand", x, t.vector(t.sizes(indices, 0, -1), t.sizes(x)))
     return t.op("GatherND", x, _tuples(t, indices))
 
 
@@ -80,6 +83,12 @@ def _densify(t: Site, indices: Value, shape: Value, values: Value, default: Valu
     return scatter(
         "none", t, t.op("Expand", default, t.int64(shape)), places, t.op("Expand", values, t.sizes(places, 0, 1))
     )
+
+
+@translates("SparseTensorDenseAdd")
+def _add_sparse(t: Site, indices: Value, values: Value, shape: Value, x: Value) -> Any:
+    x = t.provided(x, (t.int64(shape) == t.sizes(x)).all(), "the dense tensor must have the shape", shape)
+    return scatter("add", t, x, indices, values)
 
 
 @translates("Where")

@@ -68,18 +68,38 @@ def _solve_triangle(t: Site, matrix: Value, sides: Value, *, lower: bool = True,
     return t.op("flowgraph.SolveTriangle", _adjoint(t, matrix) if adjoint else matrix, sides, upper=lower == adjoint)
 
 
-@translates("MatrixInverse")
-def _inverse(t: Site, matrix: Value, *, adjoint: bool = False) -> Any:
-    return _solve(t, matrix, t.cast(_diagonals(t, matrix) == 0, t.dtype(matrix)), adjoint=adjoint)
+def _widened(t: Site, x: Value) -> Any:
+    """LAPACK has no float16."""
+    return t.cast(x, "float32") if x.dtype == np.float16 else x
 
 
 def _as_stack(t: Site, x: Value) -> Any:
     """Of rank 3, since the builder's routines want to know the rank."""
-    return t.reshape(x, t.sizes(x, 0, -2).prod(), t.size(x, -2), t.size(x, -1))
+    return t.reshape(_widened(t, x), t.sizes(x, 0, -2).prod(), t.size(x, -2), t.size(x, -1))
 
 
 def _stacked_like(t: Site, x: Value, *results: Any) -> list[Any]:
-    return [t.reshape(each, t.sizes(x, 0, -2), t.sizes(each, 1)) for each in results]
+    """Undoes `_as_stack`."""
+    narrow = [t.cast(each, t.dtype(x)) if each.dtype == np.float32 else each for each in results]
+    return [t.reshape(each, t.sizes(x, 0, -2), t.sizes(each, 1)) for each in narrow]
+
+
+@translates("MatrixInverse")
+def _inverse(t: Site, matrix: Value, *, adjoint: bool = False) -> Any:
+    wide = _widened(t, matrix)
+    return t.cast(_solve(t, wide, t.cast(_diagonals(t, wide) == 0, t.dtype(wide)), adjoint=adjoint), t.dtype(matrix))
+
+
+@translates("MatrixSolveLs")
+def _least_squares(t: Site, matrix: Value, sides: Value, penalty: Value, *, fast: bool = True) -> Any:
+    """The shortest of the best solutions. Only the fast form has the penalty."""
+    flat = _as_stack(t, matrix)
+    is_finite = np.isfinite(flat).all((1, 2), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(is_finite, flat, 0), full_matrices=False)
+    noise = s[:, :1] * t.cast(t.sizes(flat, 1).min(), s.dtype) * float(np.finfo(s.dtype).eps)
+    gains = np.where(s > noise, 1 / (s + t.cast(penalty, s.dtype) / s if fast else s), 0)
+    solution = vh.mT @ (gains[..., None] * (u.mT @ _as_stack(t, sides)))
+    return _stacked_like(t, matrix, np.where(is_finite, solution, np.nan))
 
 
 @translates("Lu", outputs="lu p")

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from attrs import frozen
 
-from flowgraph.formats.tensorflow.site import Site
+from flowgraph.formats.tensorflow.site import Site, each_of
 from flowgraph.formats.tensorflow.table import translates
 from flowgraph.formats.tensorflow.translations.indexing import checked
+from flowgraph.ir.dtypes import BOOL, INT32, kind_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
+from flowgraph.ops.common import limits
 
 
 def channels_first(t: Site, x: Value, data_format: str) -> Any:
@@ -81,6 +83,15 @@ def _filters(t: Site, weights: Value, window: _Sliding) -> tuple[Any, int]:
     return t.op("Transpose", flat, perm=[3, 2, 0, 1]), t.needed_size(weights, 2, "the number of channels")
 
 
+def _convolved(t: Site, op: str, x: Value, filters: Value, **attributes: Any) -> Any:
+    if x.dtype != INT32:
+        return t.op(op, x, filters, **attributes)
+    # ONNX convolves only floats. Products of 16-bit halves add up exactly in float64, and the highest wraps away.
+    (a, b), (c, d) = ([t.cast(half, "float64") for half in divmod(each, 2**16)] for each in (x, filters))
+    ad, bc, bd = (t.int64(t.op(op, *pair, **attributes)) for pair in ((a, d), (b, c), (b, d)))
+    return t.cast((ad + bc) * 2**16 + bd, INT32)
+
+
 @translates("Conv2D Conv3D DepthwiseConv2dNative")
 def _convolution(t: Site, x: Value, weights: Value) -> Any:
     window = _Sliding.of(t)
@@ -89,13 +100,14 @@ def _convolution(t: Site, x: Value, weights: Value) -> Any:
     if groups == 1 and channels and per_group:
         groups = max(channels // per_group, 1)
     image = channels_first(t, x, window.data_format)
-    result = t.op("Conv", image, filters, group=groups, dilations=window.dilations, **window.attributes())
+    result = _convolved(t, "Conv", image, filters, group=groups, dilations=window.dilations, **window.attributes())
     return in_layout(t, result, window.data_format)
 
 
 def _spread(t: Site, window: _Sliding, image: Value, filters: Value, groups: int, sizes: Value) -> Any:
     """A transposed convolution, with the channels first, to an image of these sizes."""
-    whole = t.op("ConvTranspose", image, filters, group=groups, strides=window.strides, dilations=window.dilations)
+    steps = {"strides": window.strides, "dilations": window.dilations}
+    whole = _convolved(t, "ConvTranspose", image, filters, group=groups, **steps)
     before, after = window.margins(t.sizes(whole, 2) - t.int64(sizes))
     return t.op("Pad", whole, t.vector(0, 0, -before, 0, 0, -after))
 
@@ -123,19 +135,29 @@ def _filter_gradient(t: Site, x: Value, shape: Value, gradient: Value) -> Any:
     return t.reshape(t.op("Transpose", result, perm=[2, 3, 0, 1]), sizes)
 
 
-def _pool(op: str, t: Site, x: Value, *operands: Value, ksize: tuple[int, ...] = ()) -> Any:
+def _maxima(t: Site, image: Value, **attributes: Any) -> Any:
+    """ONNX's MaxPool, which takes no integers but bytes. The others go through it as their ranks."""
+    if kind_of(t.dtype(image)) != "int" or t.dtype(image).itemsize == 1:
+        return t.op("MaxPool", image, **attributes)
+    values, _, ranks = t.op("Unique", image, outputs=3)
+    best, *places = each_of(t.op("MaxPool", t.reshape(t.cast(ranks, "float64"), t.sizes(image)), **attributes))
+    pooled = t.op("Gather", values, t.int64(best))
+    return [pooled, *places] if places else pooled
+
+
+def _pool(pool: Callable[..., Any], t: Site, x: Value, *operands: Value, ksize: tuple[int, ...] = ()) -> Any:
     sizes, strides = [t.constant(each, "window") for each in operands] or (ksize, ())
     window = _Sliding.of(t, strides)
     # Only in two dimensions does TensorFlow always skip NaN.
     image = channels_first(
         t, t.at_least_lowest(x) if t.record.op in ("MaxPool", "MaxPoolV2") else x, window.data_format
     )
-    pooled = t.op(op, image, kernel_shape=_spatial(sizes, window.data_format), **window.attributes())
+    pooled = pool(t, image, kernel_shape=_spatial(sizes, window.data_format), **window.attributes())
     return in_layout(t, pooled, window.data_format)
 
 
-translates("MaxPool MaxPoolV2 MaxPool3D", "MaxPool")(_pool)
-translates("AvgPool AvgPool3D", "AveragePool")(_pool)
+translates("MaxPool MaxPoolV2 MaxPool3D", _maxima)(_pool)
+translates("AvgPool AvgPool3D", lambda t, image, **attributes: t.op("AveragePool", image, **attributes))(_pool)
 
 
 @translates("MaxPoolGrad")
@@ -143,7 +165,7 @@ def _max_pool_gradient(t: Site, x: Value, pooled: Value, gradient: Value, *, ksi
     window = _Sliding.of(t)
     image, shares = (channels_first(t, each, window.data_format) for each in (t.at_least_lowest(x), gradient))
     kernel = _spatial(ksize, window.data_format)
-    _, places = t.op("MaxPool", image, kernel_shape=kernel, outputs=2, **window.attributes())
+    _, places = _maxima(t, image, kernel_shape=kernel, outputs=2, **window.attributes())
     zeros = t.full(t.vector(t.op("Size", x)), 0, t.dtype(x))
     totals = t.op("ScatterElements", zeros, t.flat(places), t.flat(shares), reduction="add")
     return in_layout(t, t.reshape(totals, t.sizes(image)), window.data_format)
@@ -154,7 +176,7 @@ def _max_pool_with_places(
     t: Site, x: Value, *, ksize: tuple[int, ...], Targmax: str = "int64", include_batch_in_index: bool = False
 ) -> Any:
     image, kernel = channels_first(t, t.at_least_lowest(x), "NHWC"), _spatial(ksize, "NHWC")
-    found = t.op("MaxPool", image, kernel_shape=kernel, outputs=2, **_Sliding.of(t).attributes())
+    found = _maxima(t, image, kernel_shape=kernel, outputs=2, **_Sliding.of(t).attributes())
     pooled, places = (in_layout(t, each, "NHWC") for each in found)
     area, channels = t.sizes(x, 1, 3).prod(), t.size(x, 3)
     plane = places // area
@@ -162,18 +184,31 @@ def _max_pool_with_places(
     return pooled, t.cast(pixel * channels + plane % channels, Targmax)
 
 
-@translates("ExtractImagePatches")
-def _extract_patches(t: Site, x: Value, *, ksizes: tuple[int, ...], rates: tuple[int, ...]) -> Any:
+def _patches(t: Site, x: Value, sizes: Sequence[Any], rates: Sequence[int]) -> Any:
+    """The axes are the batch, the row and the column of a window, those within it, and the channel. Zeros pad it."""
     window = _Sliding.of(t)
-    for axis, size, rate, stride in zip((1, 3), _spatial(ksizes, "NHWC"), _spatial(rates, "NHWC"), window.strides):
+    for axis, size, rate, stride in zip((1, 3), sizes, _spatial(rates, "NHWC"), window.strides):
         length, reach = t.size(x, axis), (size - 1) * rate + 1
         count = np.maximum((length - (1 if window.padding == "SAME" else reach)) // stride + 1, 0)
         before = np.maximum((count - 1) * stride + reach - length, 0) // 2
-        places = t.op("Unsqueeze", t.count_to(count) * stride - before, [1]) + np.arange(size) * rate
+        places = t.op("Unsqueeze", t.count_to(count) * stride - before, [1]) + t.op("Range", 0, reach, rate)
         spared = t.op("Pad", x, [0, 1], None, [axis])
         x = t.op("Gather", spared, t.op("Where", places < 0, length, np.minimum(places, length)), axis=axis)
-    patches = t.op("Transpose", x, perm=[0, 1, 3, 2, 4, 5])
+    return t.op("Transpose", x, perm=[0, 1, 3, 2, 4, 5])
+
+
+@translates("ExtractImagePatches")
+def _extract_patches(t: Site, x: Value, *, ksizes: tuple[int, ...], rates: tuple[int, ...]) -> Any:
+    patches = _patches(t, x, _spatial(ksizes, "NHWC"), rates)
     return t.reshape(patches, t.sizes(patches, 0, 3), t.sizes(patches, 3).prod())
+
+
+@translates("Dilation2D")
+def _dilate(t: Site, x: Value, heights: Value, *, rates: tuple[int, ...]) -> Any:
+    sizes, plane = [t.size(heights, 0), t.size(heights, 1)], t.full(t.vector(1, t.sizes(x, 1, 3), 1), True, BOOL)
+    pixels, is_inside = (_patches(t, each, sizes, rates) for each in (x, plane))
+    sums = t.op("Where", is_inside, t.at_least_lowest(pixels + heights), t.like(limits(t.dtype(x)).min, x))
+    return t.op("ReduceMax", sums, [3, 4], keepdims=0)
 
 
 @translates("AvgPoolGrad")

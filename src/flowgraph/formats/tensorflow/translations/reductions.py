@@ -65,16 +65,28 @@ def _l2_loss(t: Site, x: Value) -> Any:
 
 
 @translates("TopK TopKV2", outputs="values indices")
-def _top_k(t: Site, x: Value, count: Value | None = None, *, k: int = 0, index_type: str = "int32") -> Any:
-    values, indices = t.op("TopK", x, t.vector(k if count is None else count))
+def _top_k(
+    t: Site, x: Value, count: Value | None = None, *, k: int = 0, sorted: bool = True, index_type: str = "int32"
+) -> Any:
+    wanted = t.vector(k if count is None else count)
+    if sorted:
+        values, indices = t.op("TopK", x, wanted)
+    else:
+        values = t.op("GatherElements", x, indices := t.op("flowgraph.HeapTopK", x, wanted), axis=-1)
     return values, t.cast(indices, index_type)
 
 
-@translates("InTopKV2")
-def _in_top_k(t: Site, scores: Value, targets: Value, count: Value) -> Any:
+@translates("NthElement")
+def _nth_element(t: Site, x: Value, n: Value, *, reverse: bool = False) -> Any:
+    return t.op("Gather", t.op("TopK", x, t.vector(n + 1), largest=reverse)[0], -1, axis=-1)
+
+
+@translates("InTopK InTopKV2")
+def _in_top_k(t: Site, scores: Value, targets: Value, count: Value | None = None, *, k: int = 0) -> Any:
     is_own = t.op("Unsqueeze", t.int64(targets), [1]) == t.count_to(t.size(scores, 1))
     own = t.op("Where", is_own, scores, 0).sum(1, keepdims=True)
-    return is_own.any(1) & np.isfinite(scores).all(1) & (t.int64(scores > own).sum(1) < t.int64(count))
+    is_among_best = t.int64(scores > own).sum(1) < (k if count is None else t.int64(count))
+    return is_own.any(1) & np.isfinite(scores).all(1) & is_among_best
 
 
 @translates("Unique", outputs="y idx")

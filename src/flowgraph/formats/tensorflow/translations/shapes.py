@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from flowgraph.formats.tensorflow.attributes import dtype_of
 from flowgraph.formats.tensorflow.site import LOWEST, Site, each_of
 from flowgraph.formats.tensorflow.table import translates
 from flowgraph.ir.dtypes import INT32, INT64, kind_of
@@ -41,6 +42,11 @@ def _zeros_like(t: Site, x: Value) -> Any:
     if t.is_list(x):
         return t.op("flowgraph.ListResize", t.op("flowgraph.ListResize", x, 0), t.op("flowgraph.ListLength", x))
     return t.zeros(t.sizes(x), t.dtype(x))
+
+
+@translates("Empty")
+def _empty(t: Site, shape: Value, *, dtype: str) -> Any:
+    return t.zeros(shape, dtype_of(dtype))
 
 
 @translates("LinSpace")
