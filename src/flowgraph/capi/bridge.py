@@ -32,7 +32,7 @@ def connect(slots: int, fingerprint: int, embedded: bool) -> None:
         raise Error("libflowgraph.so belongs to another version of it. Link the one that `flowgraph config` names.")
     if embedded:
         _yield_to_host()
-    answers = [_answer(module, function.name) for module, function in table.IN_PYTHON]
+    answers: list[Any] = [_answer(module, function.name) for module, function in table.IN_PYTHON]
     (ctypes.py_object * len(answers)).from_address(slots)[:] = answers
     _answers.extend(answers)
 

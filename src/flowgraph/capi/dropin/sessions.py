@@ -36,7 +36,7 @@ class Replaced(NamedTuple):
     type: Type
 
 
-class Route(NamedTuple):
+class Routing(NamedTuple):
     """The session that does a run, and its names for the feeds and the fetches."""
 
     session: Session
@@ -50,7 +50,7 @@ class Runner:
     def __init__(self, graph: NodeDefs, threads: int | None) -> None:
         self.graph, self.edits, self.threads = graph, graph.edits, threads
         self.sessions: dict[frozenset[Replaced], Session] = {}
-        self.routes: dict[tuple[Any, ...], Route] = {}
+        self.routes: dict[tuple[Any, ...], Routing] = {}
         # One for all translations, so that seeded draws and variables do not start again after an edit.
         self.series = Series()
         self.variables: VariableStore | None = None
@@ -145,7 +145,7 @@ def tf_session_new(graph: NodeDefs, threads: int) -> Runner:
     return Runner(graph, min(threads, MOST_THREADS) or None)
 
 
-def _route(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str]) -> tuple[Route, bool]:
+def _route(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str]) -> tuple[Routing, bool]:
     """Also whether it serves all feeds of these dtypes and shapes."""
     may_share = not runner.sessions and all(getattr(each.data, "nbytes", 0) <= _MOST_SHARED_BYTES for each in fed)
     session, cuts = runner.session(may_share=may_share), []
@@ -165,7 +165,7 @@ def _route(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str
         renamed = {cut.tensor: placeholder_for(*cut).name for cut in cuts}
         names, fetches = ([renamed.get(name, name) for name in each] for each in (names, fetches))
     _add_targets(session, fetches)
-    return Route(session, names, fetches), is_lasting
+    return Routing(session, names, fetches), is_lasting
 
 
 def tf_run(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str], options: int | None) -> list[Datum]:
