@@ -47,6 +47,7 @@ _MOST_OUTPUTS = 8
 _MOST_IN_A_LOAD = 160
 # What only chooses among so few loads costs less to repeat than to store.
 _MOST_REPEATED_LOADS, _MOST_REPEATS = 4, 3
+_MOST_BYTES_IN_A_SUM = 256
 _MOVES = (*LOADS, "const", "select", "and", "not", "lt", "le", "eq")
 
 
@@ -138,6 +139,28 @@ def _is_cheaper_to_repeat(step: Compute) -> bool:
     return is_simple and sum(each.leaves.issuperset(moving) for each in value.args) <= 1 < len(moving)
 
 
+def _is_view(step: Compute) -> bool:
+    [value] = step.values
+    return value.op in LOADS and expr.holds(value.args[0]) and all(is_affine(e, step.counters) for e in value.args[1:])
+
+
+def _grain(view: Compute) -> list[Expr]:
+    """The counters that go along the last axis of what it shows."""
+    return [each for each in view.counters if each in view.values[0].args[-1].leaves]
+
+
+def _keeps_grain(view: Compute) -> bool:
+    return _moving(view.counters)[-1:] == _grain(view)
+
+
+def _restores_grain(view: Compute, load: Expr, user: Step) -> bool:
+    """Whether the user's last axis is that of the tensor behind the view. A sum must then take whole rows at once."""
+    if not isinstance(user, Compute) or load.op != "load" or not (columns := _moving(user.counters)[-1:]):
+        return False
+    is_wide = (columns[0].high + 1) * load.dtype.itemsize > _MOST_BYTES_IN_A_SUM and _reductions(user.values)
+    return not is_wide and [load.args[1 + view.counters.index(each)] for each in _grain(view)] == columns
+
+
 def _is_most_of(part: Tensor, whole: Tensor) -> bool:
     """Whether copying the one costs nearly as much as copying the other."""
     gaps = [expr.plain(a - b) for a, b in zip(whole.shape, part.shape)]
@@ -178,7 +201,7 @@ class _Inliner:
         chosen = [user for user in users if self.is_worthwhile(step, start, user, loads[user], len(users))]
         moments = [at for each in inputs if not _is_most_of(output, each) for at in self.given_up.get(each, ())]
         chosen = [user for user in chosen if not any(self.order[step] < at <= self.order[user] for at in moments)]
-        if len(chosen) < len(users) and start is None:
+        if len(chosen) < len(users) and start is None and not _is_view(step):
             return
 
         def on_load(old: Expr, mask: Expr, position: list[Expr]) -> Expr | None:
@@ -206,13 +229,9 @@ class _Inliner:
         if any(each.op == "flat" for each in loads) and sum(size != 1 for size in output.shape) > 1:
             return False
         is_near = self.homes[user] is self.homes[step]
-        if (
-            value.op in LOADS
-            and expr.holds(value.args[0])
-            and all(is_affine(at, step.counters) for at in value.args[1:])
-        ):
+        if _is_view(step):
             # What would be read against the grain in every trip of a loop is better stored once.
-            return is_near or _moving(step.counters)[-1:] == [c for c in step.counters if c in value.args[-1].leaves]
+            return is_near or _keeps_grain(step) or all(_restores_grain(step, each, user) for each in loads)
         if not is_near or not all(_is_read_once(each, user) for each in loads):
             return False
         parts = [each for each in parts_of([value]) if not each.is_tame]

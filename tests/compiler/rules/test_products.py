@@ -144,3 +144,19 @@ def test_several_operands_that_lie_across_the_result(cpu, shape):
     with target.use(cpu):
         got = fg.Session(b.graph, "native", strict=True).run(y, list(map(fenced, arrays)))
     np.testing.assert_array_equal(got, np.pad(np.where(arrays[2], *arrays[:2]).T, [(0, 0), (3, 2)]), strict=True)
+
+
+@on_every_target
+@pytest.mark.parametrize(("rows", "columns", "constant"), [(20, 20, ()), (9, 40, (1,)), (33, 3, (0,))])
+@pytest.mark.parametrize("depth", [65, 4096, 9000])
+def test_a_deep_product_goes_block_by_block(cpu, rows, depth, columns, constant):
+    factors = [random_array((rows, depth), np.float64), random_array((depth, columns), np.float64, 1)]
+    assert_matches_kernel("MatMul", factors, cpu, constant)
+
+
+@pytest.mark.parametrize("shapes", [[(2, 8, 5000), (2, 5000, 32)], [(8, 5000), (5000, 32)]])
+def test_a_product_of_a_few_blocks_still_gets_tiles(shapes):
+    b = fg.GraphBuilder()
+    y = b.placeholder("a", "float32", shapes[0]) @ b.placeholder("b", "float32", shapes[1])
+    source = fg.Session(b.graph, "native").source(y, stage="scheduled")
+    assert source.count("fma(") >= 8

@@ -60,7 +60,9 @@ def _merged(value: Expr) -> Expr:
     changed = {}
     for each in outermost_reductions([value]):
         counters, [body] = _fewer_axes(each.args[1:], [_merged(each.args[0])])
-        if each.data != "dot" and len(counters) == 1 and extent_of(counters[0]) in range(1, _FEWEST_TERMS_IN_A_LOOP):
+        # A product, and a sum of the blocks of one, must stay whole to be given tiles.
+        is_product = any(part.op == "reduce" and part.data == "dot" for part in parts_of([each]))
+        if not is_product and len(counters) == 1 and extent_of(counters[0]) in range(1, _FEWEST_TERMS_IN_A_LOOP):
             terms = (substitution({counters[0]: at})(body) for at in range(counters[0].high + 1))
             changed[each] = reduce(partial(combined, each.data), terms, expr.neutral(each.data, body.dtype))
         else:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from flowgraph.compiler.expr import Expr, Size, Tensor, equal, index, product, wrap
 from flowgraph.compiler.lowering.shapes import broadcast_shape, check_broadcasts, elementwise, permuted, stretched
 from flowgraph.compiler.lowering.writing import check, compute, reduce
 from flowgraph.compiler.rules.casts import FLOAT64, cast
-from flowgraph.compiler.rules.reductions import PRODUCT_BLOCK, in_blocks
+from flowgraph.compiler.rules.reductions import PRODUCT_BLOCK, in_blocks, total
 from flowgraph.compiler.rules.table import rule
 from flowgraph.compiler.rules.windows import rearranged
 from flowgraph.compiler.target import LEAST_NARROW_DEPTH, MOST_NARROW_COLUMNS
 
 Multiply = Callable[[Expr, Expr], Expr]
+# The room for a block of the left factor, and for one of a panel of so many columns of the right.
+_BLOCK_BYTES, _PANEL = 1 << 19, 64
+# A depth that is open may prove small, and then one more pass over a larger result would show.
+_MOST_IN_AN_OPEN_RESULT = 1 << 14
 
 
 def dot(
@@ -42,13 +46,37 @@ def matmul(a: Tensor, b: Tensor, multiply: Multiply = operator.mul) -> Tensor:
     if multiply is operator.mul and _is_worth_turning(b, product(a.shape[:-1])):
         b = _swapped(rearranged(b, [1, 0]))
 
-    def element(*at: Expr) -> Expr:
+    def term(at: Sequence[Expr], k: Size) -> tuple[Expr, Expr]:
         row, column = at[len(batch) :][: len(rows)], at[len(batch) + len(rows) :]
         left, right = (stretched(at[: len(batch)], each.shape[:-2], batch) for each in (a, b))
-        length = others if isinstance(others, int) else depth
-        return dot(length, lambda k: a[[*left, *row, k]], lambda k: b[[*right, k, *column]], multiply)
+        return a[[*left, *row, k]], b[[*right, k, *column]]
 
-    return compute([*batch, *rows, *columns], element)
+    shape, length = [*batch, *rows, *columns], others if isinstance(others, int) else depth
+    block = _depth_block(product(rows), length, product(columns), a.dtype.itemsize)
+    if block and not batch and a.dtype.kind == "f":
+        return _block_by_block(shape, length, block, lambda at, k: multiply(*term(at, k)))
+    return compute(shape, lambda *at: dot(length, lambda k: term(at, k)[0], lambda k: term(at, k)[1], multiply))
+
+
+def _depth_block(rows: Size, depth: Size, columns: Size, width: int) -> int | None:
+    """For a very deep product with a small result, so much of the depth as stays in the cache for all its tiles."""
+    if not (isinstance(rows, int) and isinstance(columns, int)) or min(rows, columns) < 2:
+        return None
+    block = min(1 << (_BLOCK_BYTES // ((rows + _PANEL) * width) or 1).bit_length() - 1, PRODUCT_BLOCK)
+    is_deep = depth > PRODUCT_BLOCK if isinstance(depth, int) else rows * columns <= _MOST_IN_AN_OPEN_RESULT
+    # The blocks' own products then take far less memory than the factors.
+    return block if is_deep and block >= 4 * min(rows, columns) else None
+
+
+def _block_by_block(shape: list[Size], depth: Size, block: int, term: Callable[[Sequence[Expr], Size], Expr]) -> Tensor:
+    count = wrap(depth) // block
+
+    def part(number: Size, length: Size, at: Sequence[Expr]) -> Expr:
+        return reduce("dot", [length], lambda k: term(at, number * block + k))
+
+    parts = compute([count, *shape], lambda number, *at: part(number, block, at))
+    whole = compute(shape, lambda *at: total([count], lambda number: parts[[number, *at]]).astype(parts.dtype))
+    return compute(shape, lambda *at: whole[at] + part(count, wrap(depth) % block, at))
 
 
 def _swapped(x: Tensor) -> Tensor:
