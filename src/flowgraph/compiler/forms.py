@@ -24,7 +24,10 @@ MOST_IN_REGISTERS = 256
 
 @define(eq=False)
 class Store:
-    """`place = value`, where the place is a load. With `counters`, for all their values, in any order."""
+    """`place = value`, where the place is a load. With `counters`, for all their values, in any order.
+
+    In a kernel, consecutive stores with the same counters are one pass, which finds all its values before it stores.
+    """
 
     place: Expr
     value: Expr

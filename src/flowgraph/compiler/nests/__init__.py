@@ -24,6 +24,7 @@ from flowgraph.compiler.forms import (
 from flowgraph.compiler.nests import unrolling
 from flowgraph.compiler.nests.blocking import join_rows
 from flowgraph.compiler.nests.kernels import KernelSet
+from flowgraph.compiler.nests.overwriting import overwrite
 from flowgraph.compiler.nests.tiling import tile
 from flowgraph.compiler.rewriting import flattening
 from flowgraph.compiler.target import Target
@@ -35,9 +36,12 @@ _MOST_STACK = 1 << 19
 
 
 def schedule(program: TensorProgram, target: Target) -> None:
-    for loop in [step for step in walk(program.block) if isinstance(step, TensorLoop)]:
+    loops = [step for step in walk(program.block) if isinstance(step, TensorLoop)]
+    for loop in loops:
         tile(loop, program.small, target)
     join_rows(program)
+    for loop in loops:
+        overwrite(loop)
     _flatten(program.block)
     nests = [step for step in walk(program.block) if isinstance(step, Nest)]
     outputs = [each for step in nests for each in step.outputs if isinstance(each.size, int)]

@@ -119,8 +119,9 @@ class Builder:
     def put(self, parts: Sequence[Expr]) -> None:
         """Stores places and their values, which are given in turn."""
         places, values = parts[::2], parts[1::2]
-        if places[0].op != "const" and any(places[0].data in value.leaves for value in values[1:]):
-            # After a store, what the values share would be read and computed again.
+        written = [place.data if place.op != "const" else None for place in places]
+        if any(not value.leaves.isdisjoint(written[:at]) for at, value in enumerate(values)):
+            # All are computed before the first is stored.
             kept = [expr.local(value.dtype, value.lanes) for value in values]
             self.body += map(Assign, kept, values)
             values = kept
