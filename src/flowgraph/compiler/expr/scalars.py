@@ -1,134 +1,30 @@
-"""Scalar expressions: the one language of sizes, indexes and elements, and the tensors that they read.
+"""Expressions and their operators.
 
-Equal expressions are one object, and each constructor simplifies. Every expression can be evaluated anywhere: no
-division traps, and a load that may be out of bounds carries a mask.
-
-An int64 that is made of sizes and loop indexes is *tame*. It cannot overflow, so tame arithmetic is kept as a
-polynomial and compared by reasoning. All other integers wrap, as in numpy.
+The two are one module because they need each other: an operator simplifies, and simplifying uses operators.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from flowgraph.ir.arrays import Array
+from flowgraph.compiler.expr.pooling import breathe, current_pool, next_serial
+from flowgraph.compiler.expr.terms import Terms, age, bounds_of, divided, plus, terms_of, times
 from flowgraph.ir.dtypes import BOOL, INT32, INT64, DType
+
+if TYPE_CHECKING:
+    from flowgraph.compiler.expr.tensors import Tensor
 
 Size: TypeAlias = "Expr | int"
 Operand: TypeAlias = "Expr | float"
-# A polynomial: the coefficient of each product of atoms.
-Terms: TypeAlias = "dict[tuple[Expr, ...], int]"
 
 # No tensor that fits in memory has more elements.
 MOST_ELEMENTS = 1 << 44
-# The dot product of the four bytes or the two halves of two int32, added to a third. In a `dot`, that third is 0.
-WORD_PRODUCTS = ("dot4", "dot2")
 _NO_LEAVES: frozenset[Any] = frozenset()
-
-
-class _Pool:
-    def __init__(self, pause: Callable[[], None]) -> None:
-        self.nodes: dict[Any, Expr] = {}
-        self.count, self.pause = 0, pause
-
-
-_pool: ContextVar[_Pool] = ContextVar("pool")
-
-
-@contextmanager
-def pool(pause: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """The life of the expressions of one compilation. `breathe` calls `pause`."""
-    token = _pool.set(_Pool(pause))
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        _pool.reset(token)
-
-
-def next_serial() -> int:
-    """Orders expressions and tensors by age, so that the same program always gives the same code."""
-    current = _pool.get()
-    current.count += 1
-    return current.count
-
-
-def breathe() -> None:
-    """Lets other threads have a turn. Whatever may take long calls this now and then."""
-    _pool.get().pause()
-
-
-class Tensor:
-    """A dense array in C order that is assigned once. One of rank 0 that `is_size` is a symbol for use in shapes."""
-
-    __slots__ = (
-        "constant",
-        "dequantizes",
-        "dtype",
-        "feeds",
-        "formula",
-        "is_size",
-        "known",
-        "least",
-        "name",
-        "serial",
-        "shape",
-        "stored_as",
-    )
-
-    def __init__(self, name: str, dtype: DType, shape: Iterable[Size] = (), *, is_size: bool = False) -> None:
-        self.name, self.dtype, self.is_size, self.serial = name, dtype, is_size, next_serial()
-        self.shape: tuple[Size, ...] = tuple(map(plain, shape))
-        self.constant: Array | None = None
-        # The lowest value of a size.
-        self.least = 0
-        # The elements of a short tensor of integers, such as a shape, as far as they are made of sizes.
-        self.known: list[Expr | None] | None = None
-        # The element at any position of a range that is made of sizes, for the rules that reason about indexes.
-        self.formula: Callable[..., Expr] | None = None
-        # If it only reorders the axes of another tensor: that one, and which of its own axes each of those is.
-        self.stored_as: tuple[Tensor, tuple[int, ...]] | None = None
-        # If a DequantizeLinear made it: the operands and the attributes of that.
-        self.dequantizes: tuple[Sequence[Any], Mapping[str, Any]] | None = None
-        # The small feeds and the sizes of feeds that alone decide its value, if any do.
-        self.feeds: frozenset[tuple[int, int | None]] | None = None
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> Size:
-        return product(self.shape)
-
-    def __getitem__(self, position: Size | Sequence[Size]) -> Expr:
-        return self.at(position if isinstance(position, tuple | list) else (position,))
-
-    def at(self, position: Sequence[Size], where: Operand = True) -> Expr:
-        """An element, or zero without a look at the position unless `where` holds."""
-        if len(position) != len(self.shape):
-            raise ValueError(f"a tensor of rank {len(self.shape)} stands where rank {len(position)} is needed")
-        return _load("load", self, wrap(where, BOOL), [trusted(each, -MOST_ELEMENTS) for each in position])
-
-    def flat(self, offset: Size, where: Operand = True) -> Expr:
-        """An element by its place in C order."""
-        return _load("flat", self, wrap(where, BOOL), [trusted(offset, -MOST_ELEMENTS)])
-
-    def __repr__(self) -> str:
-        return f"<tensor {self.name!r}>"
-
-
-def constant(array: Array, name: str = "constant") -> Tensor:
-    tensor = Tensor(name, array.dtype, array.shape)
-    tensor.constant, tensor.feeds = array, _NO_LEAVES
-    return tensor
 
 
 def _operator(name: str, swap: bool = False) -> Callable[[Expr, Operand], Expr]:
@@ -202,7 +98,7 @@ def range_of(dtype: DType) -> tuple[int, int]:
 
 def node(op: str, dtype: DType, args: tuple[Expr, ...], data: Any = None, bounds: Any = None, key: Any = None) -> Expr:
     """An expression as it stands. Given `bounds`, it is tame."""
-    nodes, key = _pool.get().nodes, key or (op, dtype, args, data)
+    nodes, key = current_pool().nodes, key or (op, dtype, args, data)
     if (found := nodes.get(key)) is not None:
         return found
     made = nodes[key] = Expr()
@@ -226,7 +122,7 @@ def node(op: str, dtype: DType, args: tuple[Expr, ...], data: Any = None, bounds
 
 def number(value: Any, dtype: Any = INT64) -> Expr:
     """A constant. An array of several numbers gives a vector."""
-    nodes, is_whole = _pool.get().nodes, type(value) in (int, bool)
+    nodes, is_whole = current_pool().nodes, type(value) in (int, bool)
     if is_whole and (found := nodes.get((value, dtype))) is not None:
         return found
     array = np.asarray(value).astype(dtype) if np.dtype(dtype).kind not in "iu" else np.asarray(value, dtype)
@@ -262,28 +158,6 @@ def fails(condition: Operand) -> bool:
     return condition.op == "const" and condition.high == 0 if isinstance(condition, Expr) else not condition
 
 
-def index(extent: Size, label: Any = None) -> Expr:
-    """A loop's counter, from 0 to below `extent`. It is a new one unless `label` and extent have been used before."""
-    extent = wrap(extent)
-    return node("index", INT64, (extent,), next_serial() if label is None else label, (0, max(extent.high - 1, 0)))
-
-
-def extent_of(counter: Expr) -> Size:
-    return plain(counter.args[0])
-
-
-def local(dtype: DType, lanes: int = 1, *, is_tame: bool = False) -> Expr:
-    """A variable of a loop nest."""
-    made = node("local", dtype, (), next_serial(), (-MOST_ELEMENTS, MOST_ELEMENTS) if is_tame else None)
-    made.lanes = lanes
-    return made
-
-
-def team(what: str) -> Expr:
-    """How many `threads` the run has or, in a kernel, which `worker` runs it, for which `part` of how many `parts`."""
-    return node("team", INT64, (), what, (int(what in ("threads", "parts")), 1 << 20))
-
-
 def trusted(value: Operand, least: int = 0) -> Expr:
     """An integer as a tame one. Wherever it is used, it must lie between `least` and the size of some tensor."""
     inner = wrap(value)
@@ -299,78 +173,18 @@ def trusted(value: Operand, least: int = 0) -> Expr:
     return node("trusted", INT64, (wide,), least, (least, MOST_ELEMENTS))
 
 
-def counted(value: Expr, least: int, end: Expr) -> Expr:
-    """An int64 as a tame one. Wherever it is used, it must reach `least` and lie below `end`."""
-    return node("counted", INT64, (value, end), least, (least, max(end.high - 1, least)))
-
-
-def _load(op: str, tensor: Tensor, mask: Expr, position: list[Expr]) -> Expr:
-    if fails(mask) or 0 in tensor.shape:
-        return zero(tensor.dtype)
-    if op == "load":
-        position = [number(0) if size == 1 else each for each, size in zip(position, tensor.shape)]
-    elif not tensor.shape:
-        op, position = "load", []
-    if (tensor.constant is not None or tensor.known) and all(each.op == "const" for each in position):
-        offset = position[0] if op == "flat" else wrap(offset_of(position, tensor.shape))
-        if tensor.constant is not None and offset.op == "const":
-            found = number(tensor.constant.flat[np.clip(offset.data, 0, tensor.constant.size - 1)], tensor.dtype)
-            return where(mask, found, zero(tensor.dtype))
-        is_within = offset.lanes == 1 and tensor.known and 0 <= offset.low < len(tensor.known)
-        if is_within and tensor.known and (element := tensor.known[offset.low]) is not None:
-            return where(mask, element, zero(tensor.dtype))
-    if not tensor.shape and not holds(mask):
-        return where(mask, tensor[()], zero(tensor.dtype))
-    mask = number(True, BOOL) if holds(mask) else mask
-    return node(op, tensor.dtype, (mask, *position), tensor, (tensor.least, MOST_ELEMENTS) if tensor.is_size else None)
-
-
 def zero(dtype: DType) -> Expr:
     return number(0, dtype) if dtype.kind in "biu" else number(np.zeros((), dtype), dtype)
-
-
-def product(sizes: Iterable[Size]) -> Size:
-    return plain(math.prod(sizes))
-
-
-def offset_of(position: Sequence[Size], shape: Sequence[Size]) -> Size:
-    """The place of an element in C order."""
-    offset: Size = 0
-    for each, size in zip(position, shape):
-        offset = offset * size + each
-    return offset
-
-
-def position_of(offset: Size, shape: Sequence[Size]) -> list[Size]:
-    """The inverse of `offset_of`."""
-    position: list[Size] = []
-    for size in reversed(shape[1:]):
-        position.append(offset % (size or 1) if isinstance(size, int) else offset % size)
-        offset = offset // (size or 1) if isinstance(size, int) else offset // size
-    return [offset, *position[::-1]] if shape else []
 
 
 # Polynomials.
 
 
-def terms_of(value: Expr) -> Terms:
-    if value.op == "poly":
-        return dict(value.data)
-    if value.op == "const" and value.lanes == 1:
-        return {(): value.low} if value.low else {}
-    return {(value,): 1}
-
-
-def _age(atom: Expr) -> int:
-    return atom.serial
-
-
 def polynomial(terms: Terms) -> Expr:
     if numbers := [atoms for atoms in terms if atoms and all(each.op == "const" for each in atoms)]:
         terms = dict(terms)
-        vector: Any = sum(terms.pop(atoms) * math.prod(each.data for each in atoms) for atoms in numbers) + terms.pop(
-            (), 0
-        )
+        vector: Any = terms.pop((), 0)
+        vector += sum(terms.pop(atoms) * math.prod(each.data for each in atoms) for atoms in numbers)
         if (vector == vector[0]).all():
             terms[()] = int(vector[0])
         else:
@@ -381,32 +195,10 @@ def polynomial(terms: Terms) -> Expr:
     if len(rows) == 1 and rows[0][1] == 1 and len(rows[0][0]) == 1:
         return rows[0][0][0]
     data = tuple(rows)
-    if (found := _pool.get().nodes.get(data)) is not None:
+    if (found := current_pool().nodes.get(data)) is not None:
         return found
-    low = high = 0
-    for atoms, coefficient in rows:
-        least = most = coefficient
-        for atom in atoms:
-            corners = least * atom.low, least * atom.high, most * atom.low, most * atom.high
-            least, most = min(corners), max(corners)
-        low, high = low + least, high + most
-    return node("poly", INT64, tuple({atom: None for atoms, _ in rows for atom in atoms}), data, (low, high), data)
-
-
-def _combination(a: Expr, b: Expr, sign: int) -> Expr:
-    terms = terms_of(a)
-    for atoms, coefficient in terms_of(b).items():
-        terms[atoms] = terms.get(atoms, 0) + sign * coefficient
-    return polynomial(terms)
-
-
-def times(a: Terms, b: Terms) -> Terms:
-    terms: Terms = {}
-    for left, m in a.items():
-        for right, n in b.items():
-            atoms = tuple(sorted(left + right, key=_age)) if left and right else left or right
-            terms[atoms] = terms.get(atoms, 0) + m * n
-    return terms
+    args = tuple({atom: None for atoms, _ in rows for atom in atoms})
+    return node("poly", INT64, args, data, bounds_of(rows), data)
 
 
 def is_at_least(value: Expr, bound: int, depth: int = 4) -> bool:
@@ -414,7 +206,7 @@ def is_at_least(value: Expr, bound: int, depth: int = 4) -> bool:
     if value.low >= bound or value.high < bound or not depth:
         return value.low >= bound
     terms = terms_of(value)
-    for atoms, coefficient in sorted(terms.items(), key=lambda row: -max(map(_age, row[0]), default=0)):
+    for atoms, coefficient in sorted(terms.items(), key=lambda row: -max(map(age, row[0]), default=0)):
         for at, atom in enumerate(atoms):
             others = atoms[:at] + atoms[at + 1 :]
             if any(each.low < 0 for each in others):
@@ -436,16 +228,7 @@ def _divided(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     if len(divisor := terms_of(b)) != 1:
         return (number(1), number(0)) if a is b else (number(0), a)
     [(factors, size)] = divisor.items()
-    quotient: Terms = {}
-    rest: Terms = {}
-    for atoms, coefficient in terms_of(a).items():
-        left = list(atoms)
-        if not atoms and not factors:
-            quotient[()], rest[()] = divmod(coefficient, size)
-        elif coefficient % size == 0 and all(each in left and not left.remove(each) for each in factors):  # type: ignore[func-returns-value]
-            quotient[tuple(left)] = coefficient // size
-        else:
-            rest[atoms] = coefficient
+    quotient, rest = divided(terms_of(a), factors, size)
     return polynomial(quotient), polynomial(rest)
 
 
@@ -492,7 +275,7 @@ def alike(*operands: Operand) -> list[Expr]:
 
 def apply(op: str, *operands: Operand) -> Expr:
     """An operation on operands of one dtype, by its name in `llvm/formulas.py` or `llvm/elementary.py`."""
-    nodes, args = _pool.get().nodes, tuple(alike(*operands))
+    nodes, args = current_pool().nodes, tuple(alike(*operands))
     if (found := nodes.get((op, args))) is None:
         found = nodes[op, args] = _simplified(op, args)
     return found
@@ -529,7 +312,7 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr:
 def _arithmetic(op: str) -> Callable[[Operand, Operand], Expr]:
     def run(left: Operand, right: Operand) -> Expr:
         # Most of all arithmetic is on positions, with the same few operands again and again.
-        nodes, key = _pool.get().nodes, (op, left, right, type(left), type(right))
+        nodes, key = current_pool().nodes, (op, left, right, type(left), type(right))
         if (found := nodes.get(key)) is None:
             found = computed(*alike(left, right))
             if found.is_tame:
@@ -539,7 +322,7 @@ def _arithmetic(op: str) -> Callable[[Operand, Operand], Expr]:
     def computed(a: Expr, b: Expr) -> Expr:
         if a.is_tame and b.is_tame:
             if op != "mul":
-                return _combination(a, b, 1 if op == "add" else -1)
+                return polynomial(plus(terms_of(a), terms_of(b), 1 if op == "add" else -1))
             # Two large constants are data, which wraps.
             return apply(op, a, b) if a.op == b.op == "const" else polynomial(times(terms_of(a), terms_of(b)))
         if a.dtype == INT32 and "cast" in (a.op, b.op):
@@ -633,29 +416,3 @@ def _cast(x: Expr, dtype: DType) -> Expr:
     if x.op == "const" and not (x.dtype.kind == "f" and dtype.kind != "f"):
         return number(x.data.astype(dtype), dtype)
     return node("cast", dtype, (x,))
-
-
-def reduction(kind: str, counters: Sequence[Expr], body: Expr) -> Expr:
-    """Combines `body` over all values of the counters, by `add`, `mul`, `min` or `max`.
-
-    Only a product of floats keeps their order. The kind `dot` adds up products, which need not be rounded first.
-    """
-    return node("reduce", body.dtype, (body, *counters), kind) if counters else body
-
-
-def neutral(kind: str, dtype: DType) -> Expr:
-    """What a reduction of nothing gives."""
-    if kind in ("min", "max"):
-        least, most = (-math.inf, math.inf) if dtype.kind == "f" else range_of(dtype)
-        return number(most if kind == "min" else least, dtype)
-    return number(int(kind == "mul"), dtype)
-
-
-def shuffle(sources: Sequence[Expr], lanes: Sequence[int], picks: Iterable[int]) -> Expr:
-    """Some of the lanes of all the sources in a row, of which each counts as a vector of so many `lanes`."""
-    chosen = tuple(picks)
-    if len(sources) == 1 and (sources[0].lanes == 1 or chosen == tuple(range(lanes[0]))):
-        return sources[0]
-    made = node("shuffle", sources[0].dtype, tuple(sources), (tuple(lanes), chosen))
-    made.lanes = len(chosen)
-    return made
