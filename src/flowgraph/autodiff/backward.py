@@ -26,8 +26,8 @@ from flowgraph.autodiff.region import TAP, Region
 from flowgraph.autodiff.replay import Replay, Tape
 from flowgraph.autodiff.restated import RESTATEMENTS, is_float, restatement, variable_inputs
 from flowgraph.autodiff.site import InputSite
+from flowgraph.builder.blanks import empty_list
 from flowgraph.builder.operands import call
-from flowgraph.builder.sugar import empty_list
 from flowgraph.control.structured import (
     Apply,
     Block,

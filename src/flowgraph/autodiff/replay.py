@@ -18,7 +18,7 @@ from attrs import define
 
 from flowgraph.autodiff.region import TAP, PlainLoop, Region
 from flowgraph.builder import GraphBuilder, scopes
-from flowgraph.builder.sugar import blank, empty_list
+from flowgraph.builder.blanks import blank, empty_list
 from flowgraph.control.structured import Apply, Block, Branch, Loop, Program, Var, defined_by, read_by
 from flowgraph.ir.dtypes import STRING
 from flowgraph.ir.errors import BuildError

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from flowgraph.builder.sugar import Sugar
+from flowgraph.builder.scanning import Scanning
 from flowgraph.ir.graph import Value
 
 
-class GraphBuilder(Sugar):
+class GraphBuilder(Scanning):
     """Builds a new graph, or edits a given one.
 
     >>> import flowgraph as fg

@@ -123,3 +123,8 @@ def in_any_dtype(b: Wiring, name: str, *operands: Operand, **attributes: Any) ->
     widened = [astype(b, x, wide) if schema.input(at).variable == variable else x for at, x in enumerate(operands)]
     result = b.op(name, *widened, **attributes)
     return astype(b, result, dtype) if schema.outputs[0].variable == variable else result
+
+
+def number_adapts(number: Operand, dtype: DType | None) -> bool:
+    """Whether a Python number, or a tensor that stands for one, can take a dtype."""
+    return adapts(as_promoted(number), dtype)

@@ -10,8 +10,8 @@ from typing import Any
 
 import flowgraph
 from flowgraph.builder import GraphBuilder, scopes
+from flowgraph.builder.framing import OpenLoop
 from flowgraph.builder.scopes import Scope
-from flowgraph.builder.sugar import OpenLoop
 from flowgraph.capi import table
 from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.table import Code, Kind

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import flowgraph
 from flowgraph.builder import scopes
-from flowgraph.builder.sugar import OpenLoop
+from flowgraph.builder.framing import OpenLoop
 from flowgraph.capi.bridge import Refusal
 from flowgraph.capi.graphs import SharedGraph
 from flowgraph.capi.table import Code, Kind

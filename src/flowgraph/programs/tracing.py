@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from flowgraph.builder import GraphBuilder, scopes
+from flowgraph.builder.blanks import blank
 from flowgraph.builder.sizes import settled_type
-from flowgraph.builder.sugar import blank
 from flowgraph.control.checks import check_nodes
 from flowgraph.control.recover import Unstructured, recover
 from flowgraph.control.structured import Apply, Block, Branch, Loop, Program, Require, Var, defined_by, read_by, walk
