@@ -1,6 +1,4 @@
-"""Drives the trace page in headless Chromium."""
-
-import shutil
+"""Drives the trace page in headless Chromium and Firefox."""
 
 import numpy as np
 import pytest
@@ -8,15 +6,6 @@ from viz_graphs import counting_loop, failing_loop, late_failure, late_nan, nest
 
 import flowgraph as fg
 from flowgraph.viz import to_html
-
-playwright = pytest.importorskip("playwright.sync_api")
-pytestmark = pytest.mark.skipif(not (shutil.which("chromium") and shutil.which("dot")), reason="needs chromium and dot")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 class Page:
@@ -60,8 +49,8 @@ class Page:
 @pytest.fixture
 def show(browser, tmp_path):
     tab, problems, file = browser.new_page(), [], tmp_path / "run.html"
-    tab.on("pageerror", problems.append)
-    tab.on("console", problems.append)
+    for event in ("pageerror", "console"):
+        tab.on(event, lambda problem: problems.append(problem))
     tab.on("request", lambda request: request.url == file.as_uri() or problems.append(request))
 
     def open_trace(graph, feeds, title="run", **options):
@@ -222,7 +211,7 @@ def test_a_tensor_by_slices_rows_and_heat_map(show):
     page.choose(axis_0=1, row=28, column=37)
     assert page.rows() == [[str(each) for each in row] for row in x[1, 28:, 37:]]
     heat_map = page.tab.locator("#details canvas")
-    heat_map.click(position={"x": 1, "y": 1})
+    heat_map.click(position={"x": 4, "y": 2})
     assert page.rows()[0][:2] == ["120", "120.1"]
     page.tab.get_by_text("first that is not finite").click()
     assert page.texts("#details td.not-finite") == [page.rows()[0][0]] == ["inf"]
@@ -288,7 +277,7 @@ def test_search_goes_through_names_and_ops(show):
     assert page.texts("#found") == ["No node matches"]
 
 
-def test_a_narrow_window_keys_focus_and_darkness(show):
+def test_a_narrow_window_keys_and_focus(show):
     page = show(counting_loop(name="long" * 40), {"input": 8})
     page.tab.set_viewport_size({"width": 480, "height": 800})
     page.find("long")
@@ -299,8 +288,6 @@ def test_a_narrow_window_keys_focus_and_darkness(show):
     before = page.node("Merge").bounding_box()["x"]
     page.press("Shift+ArrowLeft")
     assert page.node("Merge").bounding_box()["x"] == pytest.approx(before + 60, abs=1)
-    page.tab.emulate_media(color_scheme="dark")
-    assert page.tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 24, 39)"
 
 
 @pytest.mark.parametrize(("separator", "folds"), [("/", 20), ("_", 14)])
@@ -324,5 +311,16 @@ def test_a_trace_and_a_graph_show_in_a_notebook(browser):
     trace = fg.Session(graph).trace(None, [9])
     tab.set_content(graph._repr_mimebundle_()["image/svg+xml"] + trace._repr_mimebundle_()["text/html"])
     assert tab.locator(".node").count() > 5
-    playwright.expect(tab.frame_locator("iframe").locator("#fate")).to_have_text("Gather, failed in this iteration")
+    assert tab.frame_locator("iframe").locator("#fate").text_content() == "Gather, failed in this iteration"
+    tab.close()
+
+
+@pytest.mark.parametrize(("scheme", "paper"), [("light", "rgb(255, 255, 255)"), ("dark", "rgb(17, 24, 39)")])
+def test_the_page_follows_the_colour_scheme(browser, scheme, paper):
+    tab = browser.new_page(color_scheme="null")
+    frame = fg.Session(failing_loop()).trace(None, [9])._repr_mimebundle_()["text/html"]
+    # BiDi cannot emulate a scheme, but a frame prefers that of what is around it.
+    tab.set_content(f"<div style='color-scheme: {scheme}'>{frame}</div>")
+    body = tab.frame_locator("iframe").locator("body")
+    assert body.evaluate("body => getComputedStyle(body).backgroundColor") == paper
     tab.close()

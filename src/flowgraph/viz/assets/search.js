@@ -18,8 +18,13 @@ byId("find").oninput = () => {
   byId("found").textContent = "";
 };
 
-byId("find").onkeydown = ({ key, shiftKey, target }) => {
-  if (key === "Escape") byId("drawing").focus();
+byId("find").onkeydown = (event) => {
+  const { key, shiftKey, target } = event;
+  if (key === "Escape") {
+    // Firefox would also empty the box.
+    event.preventDefault();
+    byId("drawing").focus();
+  }
   if (key !== "Enter" || !target.value.trim()) return;
   const matches = matchesOf(target.value.trim());
   latestMatch = latestMatch === null ? 0 : (latestMatch + (shiftKey ? matches.length - 1 : 1)) % matches.length;
