@@ -6,6 +6,7 @@ from viz_graphs import late_failure, late_nan, nested_loops
 
 import flowgraph as fg
 from flowgraph.exec import replay
+from flowgraph.exec.native.unit import Unit
 
 
 @pytest.fixture
@@ -66,6 +67,77 @@ def test_a_scan_keeps_its_outputs_across_a_leap(impatient):
     trace = session.trace(stacked, feeds, max_events=0)
     assert sum(cost.firings for cost in trace.by_node.values()) < 2000
     np.testing.assert_array_equal(trace.results, fg.Session(b.graph, "python").run(stacked, feeds))
+
+
+def filling_loop(position, length, reads=None, is_nested=False, **attributes):
+    """Each of 900 trips writes a list at `position(i)`, after it has read it at `reads(i)`."""
+    b = fg.GraphBuilder()
+
+    def write(i, items):
+        item = b.op("RandomUniformLike", i.astype("float64") * np.ones(2), seed=1.0)
+        item = item if reads is None else item + b.op("flowgraph.ListGet", items, reads(i))
+        return [i + 1, b.op("flowgraph.ListSet", items, position(i), item, name="write", **attributes)]
+
+    def writes(i, items):
+        return b.while_loop(lambda j, _: j < i + 30, write, [i, items])
+
+    items = b.op("flowgraph.ListNew", b.placeholder("length", "int64", (), default=length), [2], dtype="float64")
+    filled = b.while_loop(lambda i, _: i < 900, writes if is_nested else write, [0, items], name="walk")[1]
+    b.graph.outputs = [b.op("flowgraph.ListStack", filled)]
+    return b.graph
+
+
+FILLINGS = {
+    "forwards": filling_loop(lambda i: i, 1000, once=1),
+    "backwards": filling_loop(lambda i: 899 - i, 900),
+    "growing": filling_loop(lambda i: i + 40 * (i > 600), 0, grow=1),
+    "growing before its end": filling_loop(lambda i: i + 99 * (i > 600), 2000, grow=1),
+    "a ring": filling_loop(lambda i: i % 70, 70),
+    "looking far back": filling_loop(lambda i: i, 900, reads=lambda i: i // 2),
+    "from an inner loop": filling_loop(lambda i: i, 900, is_nested=True),
+}
+
+
+@pytest.mark.parametrize("graph", FILLINGS.values(), ids=FILLINGS)
+def test_a_list_is_whole_after_leaps_that_saw_part_of_it(graph, impatient):
+    trace = fg.Session(graph).trace(iterations=range(20, 22))
+    assert trace.has_leapt
+    np.testing.assert_array_equal(trace.results, fg.Session(graph, "python").run())
+
+
+@pytest.mark.parametrize("graph", [filling_loop(lambda i: i, 800), filling_loop(lambda i: i % 700, 900, once=1)])
+def test_a_wrong_write_is_worded_for_the_whole_list(graph, impatient):
+    with pytest.raises(fg.RunError, match=r"'write'.* failed in iteration [78]00") as caught:
+        fg.Session(graph, "python").run()
+    assert str(fg.Session(graph).trace(max_events=0).error) == str(caught.value)
+
+
+@pytest.mark.parametrize("stack", [True, False])
+def test_the_leaps_of_a_loop_hand_over_its_outputs_about_once(stack, impatient, monkeypatch):
+    b, crossed, run = fg.GraphBuilder(), [], Unit.run
+
+    def counting(unit, arguments, *rest):
+        crossed.extend(array.size for each in arguments for array in each.arrays)
+        return run(unit, arguments, *rest)
+
+    def trip(i):
+        return [i + 1], [b.op("Sqrt", abs(i - 999_000.0) - 0.5, name="root")]
+
+    monkeypatch.setattr(Unit, "run", counting)
+    [made] = b.collect(lambda i: i < 10**6, trip, [0], name="walk", stack=stack)[1]
+    made = made if stack else b.op("ConcatFromSequence", made, axis=0, new_axis=1)
+    trace = fg.Session(b.graph).trace(made)
+    assert [each[:3] for each in trace.incidents] == [("NaN", "root", (("walk", 999_000),))]
+    assert 0 < sum(crossed) < 10_000
+    np.testing.assert_array_equal(trace.results, fg.Session(b.graph, "native").run(made))
+
+
+def test_a_list_in_a_trace_outlasts_a_change_of_its_feed():
+    b, rows = fg.GraphBuilder(), np.zeros((2, 3))
+    items = b.op("flowgraph.ListFromTensor", b.placeholder("rows", "float64"))
+    trace = fg.Session(b.graph).trace(items, [rows])
+    rows += 1
+    assert [each.tolist() for each in trace.values(items)[0]] == [[0, 0, 0]] * 2
 
 
 @pytest.mark.parametrize("edge", [0.99999, 0.9999999999])

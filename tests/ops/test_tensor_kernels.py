@@ -9,8 +9,9 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import flowgraph as fg
-from flowgraph.ir.containers import GrowingSequence
+from flowgraph.ir.containers import GrowingSequence, ListView, TensorList
 from flowgraph.ops.families import gguf, sequences
+from flowgraph.ops.families.sequences import concat_from_sequence
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 HUGE = 2**40
@@ -175,3 +176,10 @@ def test_a_position_outside_a_sequence_is_an_error(op, position):
     result = b.op(op, b.op("SequenceConstruct", X), position)
     with pytest.raises(fg.RunError, match="out of bounds for a sequence of length 1"):
         fg.Session(b.graph).run(result)
+
+
+@pytest.mark.parametrize(("axis", "new_axis"), [(0, 0), (-1, 0), (0, 1), (1, 1), (-1, 1)])
+def test_a_sequence_that_is_one_array_is_joined_like_any_other(axis, new_axis):
+    array = np.arange(24).reshape(2, 3, 4)
+    joined = concat_from_sequence(ListView(TensorList.packed(array)), axis=axis, new_axis=new_axis)
+    np.testing.assert_array_equal(joined, (np.stack if new_axis else np.concatenate)(list(array), axis), strict=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.exec.scheduler import Firing
-from flowgraph.ir.containers import TensorList
+from flowgraph.ir.containers import ListView, TensorList
 from flowgraph.ir.dtypes import kind_of
 
 FINITE, INFINITE, NAN = range(3)
@@ -25,9 +25,11 @@ def badness(token: Any) -> int:
 
 
 def badness_within(token: Any) -> int:
-    """It also looks at the elements of a container."""
+    """It also looks at the elements of a container. Of a list's rows, it takes those that were written last."""
+    token = token.list if isinstance(token, ListView) else token
     if isinstance(token, TensorList):
-        token = list(token.written().values()) if token.stacked() is None else token.stacked()
+        rows, items = token.parts()
+        token = [*(each.array for each in rows if each.start <= token.latest < each.stop), *items.values()]
     return max(map(badness, token), default=FINITE) if isinstance(token, Sequence) else badness(token)
 
 

@@ -12,12 +12,9 @@ from flowgraph.control.frames import Frame
 from flowgraph.control.nesting import FLAG
 from flowgraph.control.recover import Unstructured, recover_loop
 from flowgraph.control.structured import Apply, Block, Loop, Program, Require, Var
-from flowgraph.exec.kernels import Kernels
 from flowgraph.exec.limits import Limits
-from flowgraph.exec.native.crossing import Objects
 from flowgraph.exec.probes import add_probes
-from flowgraph.exec.python import PythonEngine
-from flowgraph.exec.versions import Versions
+from flowgraph.exec.trips import Trips
 from flowgraph.ir.arrays import as_token, frozen_view
 from flowgraph.ir.dtypes import INT64
 from flowgraph.ir.graph import Node
@@ -28,7 +25,6 @@ from flowgraph.ops.variables import assigned, declarations
 from flowgraph.passes import optimise, thread_variables
 
 _COUNT = TensorType(INT64, ())
-_MOST_COMPILATIONS = 8
 
 
 class LoopState(NamedTuple):
@@ -68,8 +64,7 @@ class Leaper:
         if is_probed:
             add_probes(program.block)
         optimise(program)
-        self._python = PythonEngine(program, kernels := Kernels())
-        self._versions = Versions(program, kernels) if is_native else None
+        self._trips = Trips(program, is_native)
 
     def first_state(
         self, entered: Mapping[Node, Any], variables: Mapping[str, Any], drawn: Mapping[str, int]
@@ -86,21 +81,12 @@ class Leaper:
         before = dict(drawn)
         drawn.update(state.draws)
         try:
-            values, count = self._run(tokens, limits), len(state.carried)
+            values, count = self._trips.run(tokens, limits), len(state.carried)
             variables = {**state.variables, **dict(zip(self._changing, values[count:]))}
             return LoopState(values[:count], variables, {name: drawn[name] for name in self._random})
         finally:
             drawn.clear()
             drawn.update(before)
-
-    def _run(self, tokens: Sequence[Any], limits: Limits) -> Sequence[Any]:
-        if (versions := self._versions) is not None:
-            arguments = versions.arguments(tokens, objects := Objects())
-            if (version := versions.find(arguments)) is None and versions.compilations < _MOST_COMPILATIONS:
-                version = versions.compiler(arguments, lambda _: None)(lambda: None)
-            if version is not None and version.unit is not None:
-                return version.unit.run(arguments, objects, limits)
-        return self._python.run(tokens, limits)
 
 
 def _counted(loop: Loop, entered: Sequence[Var], enter: Node) -> Program:

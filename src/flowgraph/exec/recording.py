@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from attrs import define, field
 
 from flowgraph.control.frames import Frames
@@ -17,9 +18,12 @@ from flowgraph.exec.scheduler import Culprit, Firing
 from flowgraph.exec.snapshots import OVERHEAD, Snapshots
 from flowgraph.exec.tokens import Dead
 from flowgraph.exec.tracing import Debugger, with_values
+from flowgraph.ir.arrays import frozen_view
+from flowgraph.ir.containers import TensorList
 from flowgraph.ir.errors import Error, FeedError, suggest
 from flowgraph.ir.graph import ENTER, EXIT, MERGE, NEXT_ITERATION, SWITCH, Value
 from flowgraph.ir.trace import Cost, Event, Incident, Omission, Path, Trace
+from flowgraph.ir.types import ListType, SequenceType
 
 Stretches = range | Sequence[range]
 Iterations = Stretches | Mapping[str | None, Stretches] | None
@@ -94,6 +98,10 @@ class Recorder(Viewer):
         self._worst, self._is_full, self.minds_steps = FINITE, False, finds_nan
         if isinstance(debugger.run, LeapingRun):
             debugger.run.viewer = self
+        types = (value.type for node in debugger.graph.nodes for value in node.outputs)
+        if any(isinstance(each, ListType | SequenceType) for each in types):
+            # The trace keeps lists as they are, and those may hold slices of the feeds.
+            debugger.run.feeds = {value: _own(token) for value, token in debugger.run.feeds.items()}
 
     def asked(self, frame: str) -> Sequence[range]:
         return self._asked.get(frame, ())
@@ -192,6 +200,14 @@ class Recorder(Viewer):
             loop = trip.loops[frame]
             loop.passing.clear()
             loop.kept_until, trip = number + MARGIN, loop.trips[number]
+
+
+def _own(feed: Any) -> Any:
+    if isinstance(feed, TensorList):
+        return TensorList.of(feed.dtype, feed.element_shape, map(_own, feed.items()))
+    if isinstance(feed, list):
+        return list(map(_own, feed))
+    return frozen_view(feed.copy()) if isinstance(feed, np.ndarray) else feed
 
 
 def _by_frame(iterations: Iterations, frames: Frames) -> dict[str, list[range]]:

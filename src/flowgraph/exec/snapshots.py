@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.ir.containers import TensorList
+from flowgraph.ir.containers import GrowingSequence, ListView, TensorList
 
 # What Python needs to keep one value, beyond its elements.
 OVERHEAD = 400
@@ -26,20 +26,26 @@ def snapshot(token: Any, copy: Callable[[Any], Any] = np.array) -> Any:
 
 
 class Snapshots:
-    """It copies an array once, however many nodes pass it on."""
+    """It copies an array once, however many nodes pass it on. It does not copy a list, so no feed may change."""
 
     def __init__(self) -> None:
         self._copies: dict[int, tuple[weakref.ref[Any], Any]] = {}
+        self._views = weakref.WeakValueDictionary[int, ListView]()
 
     def of(self, token: Any) -> Any:
-        return snapshot(token, self._copy)
+        if isinstance(token, TensorList):
+            return self._views.setdefault(id(token), ListView(token))
+        return token if isinstance(token, GrowingSequence | ListView) else snapshot(token, self._copy)
 
     def size(self, token: Any) -> int:
         """About how many more bytes a snapshot would take."""
         if isinstance(token, np.ndarray | np.generic):
             return OVERHEAD + (0 if self._has(token) else token.nbytes)
         if isinstance(token, TensorList):
-            return OVERHEAD + token.length * self.size(token.item(0))
+            # The earlier versions have paid for all but one element.
+            return OVERHEAD + (0 if id(token) in self._views else self.size(token.item(token.latest)))
+        if isinstance(token, GrowingSequence | ListView) and token:
+            return OVERHEAD + self.size(token[-1])
         return OVERHEAD + (len(token) * self.size(token[0]) if isinstance(token, Sequence) and token else 0)
 
     def _has(self, array: Any) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -36,9 +35,9 @@ def brief(value: Any, most: int = 6) -> str:
     if isinstance(value, Mapping):
         return f"map of {len(value):,}" if len(value) > most else printable(str(dict(value)))
     if isinstance(value, Sequence):
-        items = [brief(each, most // len(value)) for each in islice(value, 3)]
+        items = [brief(each, most // len(value)) for each in value[:3]]
         return f"({', '.join(items)}{f', … {len(value):,} in all' * (len(value) > 3)})"
-    return printable(str(value))
+    return "not set" if value is None else printable(str(value))
 
 
 def summary(value: Any, most: int = 6) -> str:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from flowgraph.ir.arrays import Array
+from flowgraph.ir.containers import ListView
 from flowgraph.ir.dtypes import kind_of
 from flowgraph.viz.text import brief, summary
 
 # A tensor of up to so many elements is written out on one line.
 _MOST_IN_LINE = 16
 _MOST_BYTES = 12_000_000
-_MOST_ITEMS = 10_000
+# Of one list, and of all together. Each list has a few even so.
+_FEWEST_ITEMS, _MOST_ITEMS, _ALL_ITEMS = 3, 1000, 50_000
 # About how many bytes of the page an entry takes without its elements, and one element that is text.
 _ENTRY_BYTES, _TEXT_BYTES = 100, 50
 DEAD, UNRECORDED, _FIRST_ENTRY = range(3)
@@ -26,29 +28,35 @@ class Values:
 
     def __init__(self) -> None:
         self.entries: list[dict[str, Any]] = []
-        self._tokens: dict[int, int] = {}
-        self._room = _MOST_BYTES
+        self._tokens: dict[Hashable, int] = {}
+        self._room, self._room_for_items = _MOST_BYTES, _ALL_ITEMS
 
     def token(self, value: Any) -> str | int:
         """The text of a scalar, or what stands for an entry. The value must outlive this object."""
         is_tensor = isinstance(value, np.ndarray) and value.ndim > 0
         if not is_tensor and (isinstance(value, str) or not isinstance(value, Sequence)):
-            return "not set" if value is None else brief(value, _MOST_IN_LINE)
-        if id(value) not in self._tokens:
+            return brief(value, _MOST_IN_LINE)
+        # A list makes a new view whenever one of its elements is read.
+        key = (
+            (value.__array_interface__["data"][0], value.shape, value.strides, value.dtype) if is_tensor else id(value)
+        )
+        if key not in self._tokens:
             entry = self._tensor(value) if is_tensor else self._list(value)
             self._room -= _ENTRY_BYTES + len(entry["text"])
-            self._tokens[id(value)] = _FIRST_ENTRY + len(self.entries)
+            self._tokens[key] = _FIRST_ENTRY + len(self.entries)
             self.entries.append(entry)
-        return self._tokens[id(value)]
+        return self._tokens[key]
 
     def _list(self, items: Sequence[Any]) -> dict[str, Any]:
-        held = []
-        for item in items[:_MOST_ITEMS]:
-            if self._room <= 0:
-                break
-            held.append(token := self.token(item))
-            self._room -= len(str(token)) + 3
-        return {"text": brief(items, _MOST_IN_LINE), "length": len(items), "items": held}
+        """Of a long list it holds the elements around the latest write."""
+        latest = items.list.latest if isinstance(items, ListView) else max(len(items) - 1, 0)
+        count = max(min(_MOST_ITEMS, self._room_for_items // 50), _FEWEST_ITEMS) if self._room > 0 else 0
+        start = max(min(latest - count // 2, len(items) - count), 0)
+        held = list(map(self.token, items[start : start + count]))
+        self._room -= sum(len(str(token)) + 3 for token in held)
+        self._room_for_items -= len(held)
+        entry = {"length": len(items), "start": start, "latest": latest, "items": held}
+        return entry | {"text": brief(items, _MOST_IN_LINE)}
 
     def _tensor(self, tensor: Array) -> dict[str, Any]:
         entry: dict[str, Any] = {"text": summary(tensor, _MOST_IN_LINE if self._room > 0 else 0)}
@@ -64,10 +72,12 @@ class Values:
         each = _TEXT_BYTES if numbers is None else numbers.itemsize * 4 / 3
         count = min(tensor.size, int(max(self._room, 0) / 2 / each))
         self._room -= int(count * each)
-        entry["shape"] = tensor.shape
+        # If that is too little, it goes to the elements around the first that is not finite.
+        start = 0 if (bad := entry.get("firstBad", 0)) < count else min(bad - count // 2, tensor.size - count)
+        entry |= {"shape": tensor.shape, "start": start}
         if numbers is None:
             return entry | {"texts": [brief(tensor.flat[at : at + 1].reshape(())) for at in range(count)]}
-        data = base64.b64encode(numbers[:count].tobytes()).decode()
+        data = base64.b64encode(numbers[start : start + count].tobytes()).decode()
         return entry | {"dtype": "bool" if tensor.dtype == bool else numbers.dtype.name, "data": data}
 
 

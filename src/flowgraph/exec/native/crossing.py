@@ -11,7 +11,7 @@ import numpy as np
 from flowgraph.compiler.sites import Crossing, Dense, Flagged, Foreign, Given, ListParts, is_native
 from flowgraph.compiler.specialisation import Argument
 from flowgraph.ir.arrays import Array, as_token
-from flowgraph.ir.containers import TensorList
+from flowgraph.ir.containers import ListView, TensorList
 from flowgraph.ir.dtypes import INT64, DType, code_of, from_code
 from flowgraph.ir.types import OptionalType, SequenceType, TensorType, Type
 
@@ -37,6 +37,8 @@ def argument(token: Any, declared: Type, objects: Objects) -> Argument:
     found, declared = None, declared.element if isinstance(declared, OptionalType) else declared
     if isinstance(token, TensorList):
         found = _items(token, False)
+    elif isinstance(token, ListView):
+        found = _items(token.list, True)
     elif (
         isinstance(token, Sequence) and isinstance(declared, SequenceType) and isinstance(declared.element, TensorType)
     ):
@@ -50,25 +52,27 @@ def argument(token: Any, declared: Type, objects: Objects) -> Argument:
 
 def _items(items: TensorList, is_sequence: bool) -> Argument | None:
     """As `compiler.lowering.values.Listed` describes."""
-    usual, packed = items.element_shape, items.stacked()
-    written = items.written() if packed is None else {}
-    if not is_native(items.dtype) or (packed is None and items.length - len(written) > _MOST_UNSET):
+    usual, (rows, written) = items.element_shape, items.parts()
+    if not is_native(items.dtype) or items.length - len(written) - sum(len(each.array) for each in rows) > _MOST_UNSET:
         return None
-    if packed is None and not written:
+    if not rows and not written:
         blank = ListParts(items.dtype, is_sequence, None, not items.length, usual)
         return Argument(blank, [np.empty((items.length, 0), INT64)])
-    if usual is None or any(each.ndim != len(usual) for each in written.values()):
+    found = [*(each.shape for each in written.values()), *(each.array.shape[1:] for each in rows)]
+    if usual is None or any(len(shape) != len(usual) for shape in found):
         return None
-    shapes = np.array([usual, *(each.shape for each in written.values())], INT64)
-    table = np.full((items.length, 1 + len(usual)), -1, INT64)
-    if packed is None:
-        sizes = shapes[1:].prod(1)
-        table[list(written)] = np.column_stack([sizes.cumsum() - sizes, shapes[1:]])
-        store = np.concatenate([np.ravel(each) for each in written.values()])
-    else:
-        table[:, 0], table[:, 1:], store = np.arange(items.length) * math.prod(usual), usual, np.ravel(packed)
+    shapes, table, offset = np.array([usual, *found], INT64), np.full((items.length, 1 + len(usual)), -1, INT64), 0
+    for start, array in rows:
+        part = table[start : start + len(array)]
+        part[:, 0], part[:, 1:] = np.arange(len(array)) * math.prod(array.shape[1:]) + offset, array.shape[1:]
+        offset += array.size
+    if written:
+        sizes = (own := shapes[1 : 1 + len(written)]).prod(1)
+        table[list(written)] = np.column_stack([sizes.cumsum() - sizes + offset, own])
+    pieces = [*(np.ravel(each.array) for each in rows), *map(np.ravel, written.values())]
+    store = np.concatenate(pieces) if pieces[1:] else pieces[0]
     common = tuple(size if (column == size).all() else None for size, column in zip(usual, shapes.T))
-    crossing = ListParts(items.dtype, is_sequence, common, packed is not None or len(written) == items.length)
+    crossing = ListParts(items.dtype, is_sequence, common, bool((table[:, 0] >= 0).all()))
     return Argument(crossing, [table, plain_array(store, items.dtype), np.array([1, *usual], INT64)])
 
 
@@ -87,16 +91,31 @@ def token_of(crossing: Crossing, arrays: Iterator[Array], objects: Objects) -> A
     if crossing.shape is None:
         return [] if crossing.is_sequence else TensorList(crossing.dtype, crossing.declared, len(table))
     store, (has_rank, *usual) = next(arrays), next(arrays).tolist()
-    size, count = math.prod(usual), len(table)
-    if (
-        count
-        and not crossing.is_sequence
-        and (table[:, 1:] == usual).all()
-        and (table[:, 0] == np.arange(count) * size).all()
-    ):
-        return TensorList.packed(store[: count * size].reshape(count, *usual))
+    if (packed := _packed(table, store, usual)) is not None:
+        return ListView(packed) if crossing.is_sequence else packed
     items = [
         None if start < 0 else store[start : start + math.prod(shape)].reshape(shape)
         for start, *shape in table.tolist()
     ]
     return items if crossing.is_sequence else TensorList.of(crossing.dtype, tuple(usual) if has_rank else None, items)
+
+
+def _packed(table: Array, store: Array, shape: Sequence[int]) -> TensorList | None:
+    """The list without an object for each element, if those that are set are neighbours of that one shape."""
+    is_set, size = table[:, 0] >= 0, math.prod(shape)
+    if not (count := int(np.count_nonzero(is_set))):
+        return None
+    start = int(is_set.argmax())
+    offsets, shapes = table[start : start + count, 0], table[start : start + count, 1:]
+    if not is_set[start : start + count].all() or (shapes != shape).any():
+        return None
+    if (offsets == np.arange(count) * size).all():
+        array = store[: count * size].reshape(count, *shape)
+    elif size:
+        array = np.lib.stride_tricks.sliding_window_view(store, size)[offsets].reshape(count, *shape)
+    else:
+        return None
+    packed = TensorList.packed(array, start, len(table))
+    # A list is most often filled from one of its ends.
+    packed.latest = start or count - 1
+    return packed

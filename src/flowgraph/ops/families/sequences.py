@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.ir.arrays import Array
-from flowgraph.ir.containers import GrowingSequence
+from flowgraph.ir.containers import GrowingSequence, ListView
 from flowgraph.ir.dtypes import BOOL
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Node
@@ -73,6 +73,10 @@ def erase(sequence: Sequence[Array], position: Array | None = None) -> Sequence[
 def concat_from_sequence(sequence: Sequence[Array], *, axis: int, new_axis: int) -> Array:
     if not sequence:
         raise ValueError("the sequence is empty, so the result has no shape")
+    if isinstance(sequence, ListView) and (stacked := sequence.list.stacked()) is not None:
+        at = np.lib.array_utils.normalize_axis_index(axis, stacked.ndim - (not new_axis))
+        shape = (moved := np.moveaxis(stacked, 0, at)).shape
+        return moved if new_axis else moved.reshape(*shape[:at], shape[at] * shape[at + 1], *shape[at + 2 :])
     return np.stack(list(sequence), axis) if new_axis else np.concatenate(list(sequence), axis)
 
 

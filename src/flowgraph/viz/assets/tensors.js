@@ -27,6 +27,7 @@ function elementsOf(entry) {
 
 // As numpy writes it: with the fewest digits that tell it from its neighbours.
 function textOf(value, dtype) {
+  if (typeof value === "string") return value;
   if (dtype === "bool") return value ? "True" : "False";
   if (typeof value !== "number") return String(value);
   if (!Number.isFinite(value)) return [...WORDS].find(([, number]) => Object.is(number, value))[0];
@@ -47,12 +48,12 @@ function heatMap(entry, start, count, rows, columns) {
   const image = new ImageData(width, height);
   const [low, high] = (entry.range ?? [0, 0]).map(Number);
   const isBad = new Uint8Array(width * height);
-  const slice = elementsOf(entry).subarray(start, start + count);
-  for (let at = 0; at < slice.length; at++) {
+  const [elements, shift] = [elementsOf(entry), start - entry.start];
+  for (let at = Math.max(-shift, 0); at < Math.min(count, elements.length - shift); at++) {
     const y = Math.floor((Math.floor(at / columns) * height) / rows);
     const pixel = y * width + Math.floor(((at % columns) * width) / columns);
     if (isBad[pixel]) continue;
-    const value = Number(slice[at]);
+    const value = Number(elements[at + shift]);
     const side = 2 * shareOf(value, low, high) - 1;
     isBad[pixel] = !Number.isFinite(value);
     for (let part = 0; part < 3; part++) {
@@ -87,7 +88,7 @@ function tensorViewer(entry, view) {
   function cell(start, y, x) {
     const at = start + y * columns + x;
     if (at >= start + area) return element("td");
-    const text = at < elements.length ? textOf(elements[at], dtype) : "?";
+    const text = textOf(elements[at - entry.start] ?? "?", dtype);
     return element("td", { className: isNotFinite(text) ? "not-finite" : "" }, text);
   }
 
@@ -124,7 +125,8 @@ function tensorViewer(entry, view) {
       }),
     );
     if ("firstBad" in entry) inputs.push(link("first that is not finite", () => moveTo(entry.firstBad)));
-    box.replaceChildren(element("div", { className: "indices" }, ...inputs), picture, ...shortfall(elements, size));
+    const note = shortfall(elements, size, entry.start);
+    box.replaceChildren(element("div", { className: "indices" }, ...inputs), picture, ...note);
     showSlice();
   }
 
@@ -133,20 +135,20 @@ function tensorViewer(entry, view) {
   return box;
 }
 
-function shortfall(held, size) {
-  const note = `The page had room for the first ${grouped(held.length)} of ${grouped(size)} elements.`;
-  return held.length < size ? [quiet(note)] : [];
+function shortfall(held, size, start) {
+  const stretch = held.length ? `${grouped(start)} to ${grouped(start + held.length - 1)}` : "none";
+  return held.length < size ? [quiet(`Of ${grouped(size)} elements, the page had room for ${stretch}.`)] : [];
 }
 
-function listViewer({ items, length }, view) {
+// It shows the element that was written last, until the reader chooses one.
+function listViewer({ items, length, start, latest }, view) {
   const item = element("div");
-  const choose = (index) => {
-    view.index = index;
-    item.replaceChildren(...valueOf(items[index] ?? 1, { isWatched: true }, (view.item ??= { isOpen: true })));
-  };
-  choose(Math.min(view.index ?? 0, length - 1));
-  const input = indexInput("element", length, view.index, choose);
-  return element("div", {}, element("div", { className: "indices" }, input), item, ...shortfall(items, length));
+  const showItem = (index) =>
+    item.replaceChildren(...valueOf(items[index - start] ?? 1, { isWatched: true }, (view.item ??= { isOpen: true })));
+  const first = Math.min(view.index ?? latest, length - 1);
+  showItem(first);
+  const input = indexInput("element", length, first, (index) => showItem((view.index = index)));
+  return element("div", {}, element("div", { className: "indices" }, input), item, ...shortfall(items, length, start));
 }
 
 // A token in one line and, if there is more to it, a way in.
