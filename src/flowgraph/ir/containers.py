@@ -78,8 +78,8 @@ class TensorList:
     """Tensors of one dtype by position, some of which may be unset: a scan output, a tensor array or a tape.
 
     Only the newest version owns the items. `with_item` hands them on and leaves behind a note of what it overwrote,
-    so a write takes constant time while every older version still reads the same. Beneath the items lie rows in slabs, in
-    order and apart, which cost no object for each element. A list shares memory with the feeds of its run.
+    so a write takes constant time while every older version still reads the same. Beneath the items lie slabs of rows,
+    in order and apart, which cost no object for each element. A list shares memory with the feeds of its run.
     """
 
     __slots__ = (

@@ -11,10 +11,11 @@ import numpy as np
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.containers import ListView
 from flowgraph.ir.dtypes import kind_of
-from flowgraph.viz.text import brief, summary
+from flowgraph.viz.text import brief, clip, summary
 
 # A tensor of up to so many elements is written out on one line.
 _MOST_IN_LINE = 16
+_MOST_LETTERS = 400
 _MOST_BYTES = 12_000_000
 # Of one list, and of all together. Each list has a few even so.
 _FEWEST_ITEMS, _MOST_ITEMS, _ALL_ITEMS = 3, 1000, 50_000
@@ -35,7 +36,8 @@ class Values:
         """The text of a scalar, or what stands for an entry. The value must outlive this object."""
         is_tensor = isinstance(value, np.ndarray) and value.ndim > 0
         if not is_tensor and (isinstance(value, str) or not isinstance(value, Sequence)):
-            return brief(value, _MOST_IN_LINE)
+            is_text = isinstance(value, np.ndarray) and kind_of(value.dtype) == "string"
+            return clip(repr(value[()]), _MOST_LETTERS) if is_text else brief(value, _MOST_IN_LINE)
         # A list makes a new view whenever one of its elements is read.
         key = (
             (value.__array_interface__["data"][0], value.shape, value.strides, value.dtype) if is_tensor else id(value)

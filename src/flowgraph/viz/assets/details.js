@@ -28,10 +28,11 @@ function outputAt(port) {
 }
 
 function fate() {
-  const { op, firesIn } = nodes[selected];
+  const { op, firesIn, inputs } = nodes[selected];
   const firing = playback.firing(selected);
   const kind = playback.incidentsAt(selected).at(-1)?.kind;
-  const state = kind === "failure" ? "failed" : kind ? `made the first ${kind}` : firing ? stateOf(firing[0]) : "did not fire";
+  const deed = kind === "failure" ? "failed" : `${inputs.length ? "made" : "gave"} the first ${kind}`;
+  const state = kind ? deed : firing ? stateOf(firing[0]) : "did not fire";
   const words = [`${op}, ${state}${loops.includes(frames[firesIn]) ? " in this iteration" : ""}`];
   const cause = state === "dead" && playback.causeOfDeath(selected);
   if (!cause) return words;

@@ -25,7 +25,7 @@ function show() {
   showSliders();
   showDetails();
   showPlots();
-  writeAddress();
+  writeAddressSoon();
 }
 
 // The sliders
@@ -48,10 +48,11 @@ function addSlider(frame) {
   };
   const readout = element("output");
   const marks = shape("svg", { class: "marks", viewBox: "0 0 1 1", preserveAspectRatio: "none" });
-  const box = element("div", { className: "loop" }, row(link(name, zoomIn), readout), slider, marks);
+  const onset = link("", () => goToOnset(frame));
+  const box = element("div", { className: "loop" }, row(link(name, zoomIn), readout), slider, marks, onset);
   frame.depth = frame.parent?.parent ? frame.parent.depth + 1 : 0;
   box.style.marginLeft = `${Math.min(frame.depth, 8) * 12}px`;
-  frame.controls = { box, slider, readout, marks };
+  frame.controls = { box, slider, readout, marks, onset };
   byId("loops").append(box);
 }
 
@@ -62,9 +63,21 @@ function holdsNotFinite(iteration) {
     [...iteration.instances.values()].some((instance) => instance.some(holdsNotFinite)));
 }
 
+// A NaN from a feed, or from an earlier loop, may reach this one only after many iterations.
+function goToOnset(frame) {
+  const iteration = frame.current.instance.find(holdsNotFinite);
+  playback.goTo(iteration);
+  const hit = Object.keys(iteration.firings).map(Number).filter(givesNotFinite);
+  // Back edges are passed over, so that one of them has no other before it.
+  const isFedBy = (input) => input && hit.includes(input[0]) && nodes[input[0]].kind !== "flowgraph.NextIteration";
+  const first = hit.find((index) => !nodes[index].inputs.some(isFedBy));
+  if (first === undefined) show();
+  else reveal(first);
+}
+
 function showSliders() {
   for (const frame of loops) {
-    const { box, slider, readout, marks } = frame.controls;
+    const { box, slider, readout, marks, onset } = frame.controls;
     const instance = frame.current?.instance ?? [];
     const max = Math.max(instance.length - 1, 0);
     box.classList.toggle("active", frame === activeLoop);
@@ -76,6 +89,8 @@ function showSliders() {
       return shape("path", { class: kind, d: parts.join("") });
     };
     marks.replaceChildren(ticks("not-finite", holdsNotFinite, 0), ticks("gap", Playback.followsGap, 0.5));
+    const first = instance.find(holdsNotFinite);
+    Object.assign(onset, { hidden: !first, textContent: first ? `First mark: iteration ${first.number}` : "" });
   }
 }
 
@@ -116,6 +131,17 @@ function writeAddress() {
   if (location.protocol === "about:") return;
   const at = frames.map(({ current }) => current?.number ?? "").join("_");
   history.replaceState(null, "", `#${new URLSearchParams({ at, ...(selected !== null && { node: nodes[selected].name }) })}`);
+}
+
+// Browsers refuse changes that come as fast as those of a held key.
+const ADDRESS_PAUSE = 120;
+let addressTimer = null;
+
+function writeAddressSoon() {
+  addressTimer ??= setTimeout(() => {
+    addressTimer = null;
+    writeAddress();
+  }, ADDRESS_PAUSE);
 }
 
 function readAddress(hash) {

@@ -14,7 +14,8 @@ const ARRAYS = {
   float64: Float64Array,
 };
 const TABLE = { rows: 10, columns: 10 };
-const MOST_PIXELS = 256;
+// No more than the heat map has on the screen, where a lone NaN could otherwise fall between two.
+const MOST_PIXELS = { rows: 120, columns: 256 };
 const COLD = [37, 99, 235];
 const MILD = [241, 245, 249];
 const HOT = [217, 119, 6];
@@ -38,13 +39,14 @@ function textOf(value, dtype) {
 
 function indexInput(name, size, value, onchange) {
   const input = element("input", { type: "number", min: 0, max: size - 1, value, ariaLabel: name });
+  input.style.width = `${String(size).length + 6}ch`;
   input.oninput = () => onchange(clamp(Math.trunc(input.valueAsNumber) || 0, 0, size - 1));
   return element("label", {}, quiet(name), input);
 }
 
 // Where several elements share a pixel, one that is not finite wins.
 function heatMap(entry, start, count, rows, columns) {
-  const [height, width] = [rows, columns].map((size) => Math.min(size, MOST_PIXELS));
+  const [height, width] = [Math.min(rows, MOST_PIXELS.rows), Math.min(columns, MOST_PIXELS.columns)];
   const image = new ImageData(width, height);
   const [low, high] = (entry.range ?? [0, 0]).map(Number);
   const isBad = new Uint8Array(width * height);
@@ -80,8 +82,15 @@ function tensorViewer(entry, view) {
   const box = element("div");
   const picture = element("div");
 
+  const indicesOf = (flat) => shape.map((length, axis) => Math.floor(flat / strides[axis]) % length);
+  // Until the reader has chosen a place, the table is where it shows the first element that is not finite.
+  const bad = entry.firstBad ?? 0;
+  const isNearStart = bad < Math.min(area, TABLE.rows * columns) && bad % columns < TABLE.columns;
+  const wanted = view.corner ?? indicesOf(isNearStart ? 0 : bad);
+  let corner = shape.map((length, axis) => Math.min(wanted[axis] ?? 0, length - 1));
+
   function moveTo(flat) {
-    view.corner = shape.map((length, axis) => Math.floor(flat / strides[axis]) % length);
+    view.corner = corner = indicesOf(flat);
     showControls();
   }
 
@@ -93,7 +102,7 @@ function tensorViewer(entry, view) {
   }
 
   function showSlice() {
-    const flat = view.corner.reduce((sum, index, axis) => sum + index * strides[axis], 0);
+    const flat = corner.reduce((sum, index, axis) => sum + index * strides[axis], 0);
     const start = flat - (flat % area);
     const span = (first, end, most) => Array.from({ length: Math.min(end - first, most) }, (_, at) => first + at);
     const ys = span(Math.floor((flat % area) / columns), rows, TABLE.rows);
@@ -119,8 +128,8 @@ function tensorViewer(entry, view) {
   function showControls() {
     const names = isVector ? ["from"] : [...shape.slice(2).map((_, axis) => `axis ${axis}`), "row", "column"];
     const inputs = names.map((name, axis) =>
-      indexInput(name, shape[axis], view.corner[axis], (index) => {
-        view.corner[axis] = index;
+      indexInput(name, shape[axis], corner[axis], (index) => {
+        view.corner = corner = corner.with(axis, index);
         showSlice();
       }),
     );
@@ -130,7 +139,6 @@ function tensorViewer(entry, view) {
     showSlice();
   }
 
-  view.corner = shape.map((length, axis) => Math.min(view.corner?.[axis] ?? 0, length - 1));
   showControls();
   return box;
 }
