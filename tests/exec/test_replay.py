@@ -171,6 +171,24 @@ def test_what_a_loop_does_not_carry_is_found_when_asked_for(engine, impatient, k
     assert trace.first_non_finite[:3] == session.find_nan(total)[:3] == ("made", kind, (("walk", at),))
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_nan_that_comes_and_goes_is_found_unasked(engine, impatient, is_nested):
+    b = fg.GraphBuilder()
+
+    def trip(i, total):
+        scores = b.op("Sqrt", abs(i - 700.0) - np.array([0, 0.5, 0]), name="root") * 2 + 1
+        return [i + 1, total + np.argmax(scores)]
+
+    def trips(i, total):
+        return b.while_loop(lambda j, _: j < i + 2, trip, [i, total], name="inner")
+
+    total = b.while_loop(lambda i, _: i < 800, trips if is_nested else trip, [0, 0], name="walk")[1]
+    trace = fg.Session(b.graph, engine).trace(total, iterations=range(1))
+    assert trace.has_leapt == (engine != "scheduler")
+    path = (("walk", 350), ("inner", 0)) if is_nested else (("walk", 700),)
+    assert [each[:3] for each in trace.incidents] == [("NaN", "root", path)]
+
+
 def test_a_nan_is_found_in_a_loop_that_never_ends(impatient):
     assert fg.Session(late_nan()).find_nan(None, {"at": 10**6, "n": 2**62}).iteration == 10**6 + 1
 

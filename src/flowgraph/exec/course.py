@@ -26,10 +26,10 @@ class Course:
         self.last = 0
         self.stop: Exception | None = None
 
-    def survey(self, most: int, deadline: float, minds_state: bool = False, probed: Leap | None = None) -> None:
+    def survey(self, most: int, deadline: float, minds_state: bool = False, probed: Sequence[Leap] = ()) -> None:
         """Each leap is half as long as the way so far. One that hides something is made again in halves.
 
-        A `probed` leap also stops at a step that makes a NaN or an infinity. It is used until it has stopped once,
+        A `probed` leap also stops at a step that makes a NaN or an infinity. Each is used until it has stopped once,
         and if nothing else is looked for, the survey ends there: such a loop may never end.
         """
         trip, state, self.last = 0, self._kept[0], most
@@ -40,14 +40,14 @@ class Course:
             starts = [each.start for each in self._stretches if each.start > trip]
             count = min(max((suspect - trip) // 2, 1) if suspect > trip else trip // 2 + 1, min([goal, *starts]) - trip)
             try:
-                reached = (probed or self._leap)(state, count)
+                reached = (probed[0] if probed else self._leap)(state, count)
             except STOPS as stop:
                 path = getattr(stop, "path", ())
                 at = trip + (path[0][1] if path else 0)
                 if time.monotonic() > deadline:
                     self.last, self.stop = trip + self._margin, stop
                 elif (path or count == 1) and probed:
-                    probed, self.last = None, self.last if minds_state else at
+                    probed, self.last = probed[1:], self.last if minds_state else at
                     self._mark(at)
                 elif path or count == 1:
                     self.last, self.stop = at, stop

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from flowgraph.control.nesting import FLAG
 from flowgraph.control.recover import Unstructured, recover_loop
 from flowgraph.control.structured import Apply, Block, Loop, Program, Require, Var
 from flowgraph.exec.limits import Limits
-from flowgraph.exec.probes import add_probes
+from flowgraph.exec.probes import add_nan_probes, add_probes
 from flowgraph.exec.trips import Trips
 from flowgraph.ir.arrays import as_token, frozen_view
 from flowgraph.ir.dtypes import INT64
@@ -25,6 +25,8 @@ from flowgraph.ops.variables import assigned, declarations
 from flowgraph.passes import optimise, thread_variables
 
 _COUNT = TensorType(INT64, ())
+
+Probes = Literal["none", "NaN", "all"]
 
 
 class LoopState(NamedTuple):
@@ -43,10 +45,11 @@ def nodes_within(frame: Frame) -> list[Node]:
 class Leaper:
     """One frame as a program that makes a given number of whole trips, and fails if the loop ends before.
 
-    If it `is_probed`, it also fails where a step makes a NaN or an infinity.
+    If it `probes` "all", it also fails where a step makes a NaN or an infinity. If it probes "NaN", a leap that
+    `is_armed` fails where a step makes a NaN.
     """
 
-    def __init__(self, checked: Checked, frame: Frame, is_native: bool, is_probed: bool) -> None:
+    def __init__(self, checked: Checked, frame: Frame, is_native: bool, probes: Probes) -> None:
         nodes = nodes_within(frame)
         for node in nodes:
             has_effect = node.op.prepare is not None and not node.op.deterministic and not draws.is_random(node)
@@ -57,12 +60,15 @@ class Leaper:
         self._random = [node.name for node in nodes if draws.is_random(node)]
         self.variables = list(dict.fromkeys(node.attributes["variable"] for node in frame.accesses))
         program = _counted(loop, list(self._entered.values()), frame.enters[0])
+        program.inputs.insert(1, is_armed := Var("armed", FLAG))
         if self.variables:
             declared = declarations(checked.frames.reads_in)
             starts = {name: Var(name, declared[name].outputs[0].type) for name in self.variables}
             thread_variables(program, starts, self._changing)
-        if is_probed:
+        if probes == "all":
             add_probes(program.block)
+        elif probes == "NaN":
+            add_nan_probes(program.block, is_armed)
         optimise(program)
         self._trips = Trips(program, is_native)
 
@@ -74,9 +80,12 @@ class Leaper:
         used = {name: variables[name] for name in self.variables}
         return LoopState(carried, used, {name: drawn.get(name, 0) for name in self._random})
 
-    def leap(self, entered: Mapping[Node, Any], limits: Limits, state: LoopState, trips: int) -> LoopState:
+    def leap(
+        self, entered: Mapping[Node, Any], limits: Limits, state: LoopState, trips: int, is_armed: bool = False
+    ) -> LoopState:
         """It leaves the run's own draws as they are."""
-        tokens = [np.int64(trips), *state.carried, *map(entered.get, self._entered), *state.variables.values()]
+        tokens = [np.int64(trips), np.bool_(is_armed), *state.carried, *map(entered.get, self._entered)]
+        tokens += state.variables.values()
         drawn = draws.so_far()
         before = dict(drawn)
         drawn.update(state.draws)

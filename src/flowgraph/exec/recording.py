@@ -177,7 +177,7 @@ class Recorder(Viewer):
                 continue
             self._trace.dropped_values += is_chosen
             if size <= self._max_bytes:
-                size = OVERHEAD if firing.node.kind in _PASSES_ON and hasattr(token, "shape") else size
+                size = OVERHEAD if any(token is each for each in firing.inputs) else size
                 self._spare.append((token, size, kept, value.port))
                 self._spare_bytes += size
             while self._spare_bytes > self._max_bytes or len(self._spare) > _MOST_SPARE_VALUES:

@@ -18,7 +18,7 @@ from flowgraph.control.checks import Checked
 from flowgraph.control.frames import Frame
 from flowgraph.control.recover import Unstructured
 from flowgraph.exec.course import STOPS, Course
-from flowgraph.exec.leaps import Leaper
+from flowgraph.exec.leaps import Leaper, Probes
 from flowgraph.exec.limits import kernel_failure
 from flowgraph.exec.python import KernelFailed
 from flowgraph.exec.scheduler import Culprit, Run
@@ -38,7 +38,7 @@ _GRACE = 1.0
 class Viewer:
     """Tells a replay what it is for. This one needs to see only how each loop ends."""
 
-    # Whether to look for a NaN or an infinity in what a loop carries, and in what each of its steps makes.
+    # Whether to look for any NaN and for an infinity in what a loop carries, and for either in each of its steps.
     minds_state = minds_steps = False
 
     def asked(self, frame: str) -> Sequence[range]:
@@ -67,7 +67,7 @@ class LeapingRun(Run):
         super().__init__(*arguments, **options)
         self.serial = True
         self.viewer, self._checked, self._engine = Viewer(), checked, engine
-        self._leapers: dict[tuple[Frame, bool], Leaper | None] = {}
+        self._leapers: dict[tuple[Frame, Probes], Leaper | None] = {}
         self._progress: dict[Instance, _Progress] = {}
         # About how many firings there have been in loops.
         self._effort = 0
@@ -110,13 +110,14 @@ class LeapingRun(Run):
                 number = self._follow(instance, progress, progress.course, number)
         super().start_deferred(instance, number)
 
-    def _leaper(self, frame: Frame, is_probed: bool = False) -> Leaper | None:
-        if (frame, is_probed) not in self._leapers:
+    def _leaper(self, frame: Frame, probes: Probes | None = None) -> Leaper | None:
+        key = frame, probes or ("NaN" if self.viewer.minds_state else "none")
+        if key not in self._leapers:
             try:
-                self._leapers[frame, is_probed] = Leaper(self._checked, frame, self._engine != "python", is_probed)
+                self._leapers[key] = Leaper(self._checked, frame, self._engine != "python", key[1])
             except Unstructured:
-                self._leapers[frame, is_probed] = None
-        return self._leapers[frame, is_probed]
+                self._leapers[key] = None
+        return self._leapers[key]
 
     def _course(self, frame: Frame, progress: _Progress, asked: Sequence[range], margin: int) -> Course | None:
         """It has not been surveyed yet."""
@@ -146,10 +147,11 @@ class LeapingRun(Run):
         if viewer.wants_all(math.inf, True):
             return
         course = self._course(frame, progress, viewer.asked(frame.name), _margin(frame))
-        prober = self._leaper(frame, is_probed=True) if viewer.minds_steps else None
+        prober = self._leaper(frame, "all") if viewer.minds_steps else None
         if course is None or (viewer.minds_steps and prober is None):
             return
-        probed = None if prober is None else partial(prober.leap, progress.entered, limits)
+        probers = filter(None, [prober, self._leaper(frame) if viewer.minds_state else None])
+        probed = [partial(each.leap, progress.entered, limits, is_armed=True) for each in probers]
         course.survey(limits.max_iterations, limits.deadline, viewer.minds_state, probed)
         try:
             limits.check(frame.name, course.last)

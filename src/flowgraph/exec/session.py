@@ -149,7 +149,7 @@ class Session:
 
         Of a long loop it keeps the start, the end and what surrounds a first NaN. `iterations` chooses others than the
         start: a range or a list of ranges for the outermost loops, or a dict of those by frame. In the iterations
-        between, only what a loop carries is checked for NaN, unless it `finds_nan` in every step as `find_nan` does.
+        between, an infinity is sought only in what a loop carries, unless it `finds_nan` as `find_nan` does.
 
         A run that fails does not raise: the trace ends there, and holds the `error`. Like `debug` and `find_nan`, it
         starts from the session's variables and leaves them as they are.

@@ -45,6 +45,7 @@ def to_html(trace: Trace, title: str = "Trace", *, reword: Callable[[str], str] 
         ],
         "values": values.entries,
         "error": "" if trace.error is None else reword(str(trace.error)),
+        "hasLeapt": trace.has_leapt,
         "leftOut": reword(trace.left_out),
     }
     return Template(_asset("page.html")).substitute(

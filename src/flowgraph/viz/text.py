@@ -35,7 +35,7 @@ def brief(value: Any, most: int = 6) -> str:
     if isinstance(value, Mapping):
         return f"map of {len(value):,}" if len(value) > most else printable(str(dict(value)))
     if isinstance(value, Sequence):
-        items = [brief(each, most // len(value)) for each in value[:3]]
+        items = [brief(each, max(most // len(value), 1)) for each in value[:3]]
         return f"({', '.join(items)}{f', … {len(value):,} in all' * (len(value) > 3)})"
     return "not set" if value is None else printable(str(value))
 

@@ -27,11 +27,14 @@ function outputAt(port) {
   return made;
 }
 
+// Among the iterations that were left out, an infinity may have come and gone.
+const titleOf = (kind) => (kind === "failure" ? kind : `first ${kind}${kind === "infinity" && run.hasLeapt ? " seen" : ""}`);
+
 function fate() {
   const { op, firesIn, inputs } = nodes[selected];
   const firing = playback.firing(selected);
   const kind = playback.incidentsAt(selected).at(-1)?.kind;
-  const deed = kind === "failure" ? "failed" : `${inputs.length ? "made" : "gave"} the first ${kind}`;
+  const deed = kind === "failure" ? "failed" : `${inputs.length ? "made" : "gave"} the ${titleOf(kind)}`;
   const state = kind ? deed : firing ? stateOf(firing[0]) : "did not fire";
   const words = [`${op}, ${state}${loops.includes(frames[firesIn]) ? " in this iteration" : ""}`];
   const cause = state === "dead" && playback.causeOfDeath(selected);

@@ -90,7 +90,7 @@ function showSliders() {
     };
     marks.replaceChildren(ticks("not-finite", holdsNotFinite, 0), ticks("gap", Playback.followsGap, 0.5));
     const first = instance.find(holdsNotFinite);
-    Object.assign(onset, { hidden: !first, textContent: first ? `First mark: iteration ${first.number}` : "" });
+    Object.assign(onset, { hidden: !first, textContent: first ? `Not finite first in iteration ${first.number}` : "" });
   }
 }
 
@@ -169,8 +169,7 @@ byId("incidents").hidden = !playback.incidents.length;
 for (const incident of playback.incidents) {
   const { kind, node, iteration } = incident;
   const place = `${nodes[node].name}${loops.includes(iteration.frame) ? `, iteration ${iteration.number}` : ""}`;
-  const text = `Go to the ${kind === "failure" ? kind : `first ${kind}`}: ${place}`;
-  byId("incidents").append(link(text, () => goToIncident(incident)));
+  byId("incidents").append(link(`Go to the ${titleOf(kind)}: ${place}`, () => goToIncident(incident)));
 }
 
 // The notices have taken their room by now, so the drawing is fitted to what is left.

@@ -5,6 +5,18 @@ const PLOT = { width: 328, height: 64, left: 66, margin: 9 };
 // Halves, because the difference of two finite numbers may overflow.
 const shareOf = (value, low, high) => (high > low ? (value / 2 - low / 2) / (high / 2 - low / 2) : 0.5);
 
+// From 0 to 1, where each iteration lies. The width of a stretch grows with the root of its length, so that the few
+// iterations around a failure can be told apart beside the many at the start.
+function placesOf(instance) {
+  const starts = instance.filter((each) => !each.place || Playback.followsGap(each)).map(({ place }) => place);
+  const pitches = starts.flatMap((start, at) => {
+    const length = (starts[at + 1] ?? instance.length) - start;
+    return Array.from({ length }, (_, step) => (step ? length ** -0.5 : start ? 1 : 0));
+  });
+  let sum = 0;
+  return pitches.map((pitch) => (sum += pitch)).map((place) => place / (sum || 1));
+}
+
 // One output of a node, or null if it has no numbers.
 function plot(index, port) {
   const { current } = frames[nodes[index].drawnIn];
@@ -16,8 +28,8 @@ function plot(index, port) {
   const extreme = (sign) => texts.reduce((a, b) => (sign * numberOf(b) > sign * numberOf(a) ? b : a), texts[0]);
   const [low, high] = [extreme(-1), extreme(1)];
   const { width, height, left, margin } = PLOT;
-  const pitch = (width - left - margin) / Math.max(instance.length - 1, 1);
-  const x = (place) => (left + place * pitch).toFixed(1);
+  const xs = (instance.places ??= placesOf(instance)).map((share) => left + share * (width - left - margin));
+  const x = (place) => xs[place].toFixed(1);
   const share = (text) => shareOf(...[text, low, high].map(numberOf));
   const y = (text) => (height - margin - share(text) * (height - 2 * margin)).toFixed(1);
   const path = (kind, part) => shape("path", { class: kind, d: instance.map((_, at) => part(at) || "").join("") });
@@ -31,7 +43,7 @@ function plot(index, port) {
     ...(isBand ? [path("band", bar), edge(1)] : []),
     edge(0),
     path("not-finite", (at) => isNotFinite(tokens[at]) && `M${x(at)} 0V${height}`),
-    path("gap", (at) => Playback.followsGap(instance[at]) && `M${x(at - 0.5)} 0V${height}`),
+    path("gap", (at) => Playback.followsGap(instance[at]) && `M${((xs[at - 1] ?? left - margin) + xs[at]) / 2} 0V${height}`),
     ...[...new Set(texts.length ? [low, high] : [])].map((text) =>
       shape("text", { x: left - 8, y: y(text), dy: 3, "text-anchor": "end" }, short(text)),
     ),
@@ -39,8 +51,8 @@ function plot(index, port) {
   );
   picture.onclick = (event) => {
     const box = picture.getBoundingClientRect();
-    const place = Math.round((((event.clientX - box.left) * width) / box.width - left) / pitch);
-    playback.goTo(instance[clamp(place, 0, instance.length - 1)]);
+    const distances = xs.map((each) => Math.abs(each - ((event.clientX - box.left) * width) / box.width));
+    playback.goTo(instance[distances.reduce((best, distance, at) => (distance < distances[best] ? at : best), 0)]);
     show();
   };
   return picture;
