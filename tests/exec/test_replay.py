@@ -59,6 +59,19 @@ def test_inner_loops_are_left_out_and_chosen_too(impatient):
     assert trace.results == [sum(j for i in range(1000) for j in range(i))]
 
 
+@pytest.mark.parametrize(("outer", "has_leapt"), [(2, False), (1000, True)])
+def test_an_inner_loop_is_fired_whole_only_if_all_its_executions_fit(impatient, outer, has_leapt):
+    b = fg.GraphBuilder()
+
+    def trip(i, total):
+        return [i + 1, b.while_loop(lambda j, _: j < 200, lambda j, t: [j + 1, t + j], [0, total], name="inner")[1]]
+
+    total = b.while_loop(lambda i, _: i < outer, trip, [0, 0], name="outer")[1]
+    trace = fg.Session(b.graph).trace(total)
+    assert trace.results == outer * sum(range(200))
+    assert ((("outer", 0),) in [gap.path for gap in trace.gaps]) == trace.has_leapt == has_leapt
+
+
 def test_a_scan_keeps_its_outputs_across_a_leap(impatient):
     b = fg.GraphBuilder()
     xs = b.placeholder("xs", "float64", (None,))

@@ -57,7 +57,9 @@ class _Progress:
     draws: Mapping[str, int]
     entered: dict[Node, Any] = field(factory=dict)
     variables: Mapping[str, Any] | None = None
+    # The course that the scheduler follows, and one that has been surveyed.
     course: Course | None = None
+    surveyed: Course | None = None
     is_decided: bool = False
     is_fired_whole: bool = False
 
@@ -105,7 +107,7 @@ class LeapingRun(Run):
                 ):
                     self._scout(instance.frame, progress)
             elif not progress.is_decided and number >= _margin(instance.frame):
-                self._decide(instance.frame, progress, number)
+                self._decide(instance, progress, number)
             if progress.course is not None:
                 number = self._follow(instance, progress, progress.course, number)
         super().start_deferred(instance, number)
@@ -141,15 +143,37 @@ class LeapingRun(Run):
             if isinstance(course.stop, KernelFailed):
                 progress.course, progress.is_decided = course, True
 
-    def _decide(self, frame: Frame, progress: _Progress, number: int) -> None:
-        limits, viewer = self.limits, self.viewer
-        progress.is_decided = not self._may_await_variables(frame, progress)
-        if viewer.wants_all(math.inf, True):
+    def _decide(self, instance: Instance, progress: _Progress, number: int) -> None:
+        viewer = self.viewer
+        progress.is_decided = not self._may_await_variables(instance.frame, progress)
+        if viewer.wants_all(math.inf, True) or (course := self._survey(instance.frame, progress)) is None:
             return
+        if progress.course is None:
+            each, fails = (self._effort - progress.effort) / number, isinstance(course.stop, KernelFailed)
+            rest = (course.last - number) * each
+            progress.is_fired_whole = viewer.wants_all(rest, fails) and viewer.wants_all(
+                rest + course.last * each * self._later_executions(instance), fails
+            )
+            progress.course = None if progress.is_fired_whole else course
+
+    def _later_executions(self, instance: Instance) -> int:
+        """About how often the loops around this one will run it again."""
+        later, each = 0, 1
+        while (around := instance.parent) and (progress := self._progress.get(instance := around.instance)):
+            if progress.is_decided or instance.missing_enters or not (course := self._survey(instance.frame, progress)):
+                break
+            later, each = later + each * max(course.last - around.number - 1, 0), each * course.last
+        return later
+
+    def _survey(self, frame: Frame, progress: _Progress) -> Course | None:
+        """A course that ends at a limit is followed in any case."""
+        if progress.surveyed is not None:
+            return progress.surveyed
+        limits, viewer = self.limits, self.viewer
         course = self._course(frame, progress, viewer.asked(frame.name), _margin(frame))
         prober = self._leaper(frame, "all") if viewer.minds_steps else None
         if course is None or (viewer.minds_steps and prober is None):
-            return
+            return None
         probers = filter(None, [prober, self._leaper(frame) if viewer.minds_state else None])
         probed = [partial(each.leap, progress.entered, limits, is_armed=True) for each in probers]
         course.survey(limits.max_iterations, limits.deadline, viewer.minds_state, probed)
@@ -157,11 +181,9 @@ class LeapingRun(Run):
             limits.check(frame.name, course.last)
         except LimitError as error:
             course.stop, limits.deadline = error, time.monotonic() + _GRACE
-            progress.course = course
-            return
-        rest = (course.last - number) * (self._effort - progress.effort) / number
-        progress.is_fired_whole = viewer.wants_all(rest, isinstance(course.stop, KernelFailed))
-        progress.course = None if progress.is_fired_whole else course
+            progress.course, progress.is_decided = course, True
+        progress.surveyed = course
+        return course
 
     def _follow(self, instance: Instance, progress: _Progress, course: Course, number: int) -> int:
         """Puts the run into the state of the next iteration to fire, and gives its number."""
