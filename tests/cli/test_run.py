@@ -39,6 +39,14 @@ def test_threads_reach_the_session(cli, monkeypatch):
     assert "--threads" in cli.fails("run", "loop.flow", "input=3", "--threads", "0")
 
 
+def test_profile_times_the_compiled_run(cli):
+    heading, *rows, total = cli("run", "nested.flow", "n=4", "--profile").splitlines()
+    assert (heading.split(), total.split()[1:]) == (["ms", "share", "calls", "what"], ["in", "all"])
+    assert ["4", "small steps in loop 'inner'"] in [row.split(maxsplit=3)[2:] for row in rows]
+    assert "failed in iteration 3" in cli.fails("run", "failing.flow", "n=9", "--profile")
+    assert "does not go with --json" in cli.fails("run", "nested.flow", "n=4", "--profile", "--json")
+
+
 def test_fetches_and_explain(cli):
     result = cli.result("run", "nested.flow", "n=4", "-f", "outer/Exit:0", "-f", "total", "--json", "--explain")
     assert json.loads(result.stdout) == {"outer/Exit:0": 4, "total": 4}

@@ -2,17 +2,21 @@
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from viz_graphs import counting_loop, failing_loop, late_failure, late_nan, nested_loops
 
 import flowgraph as fg
+from flowgraph.cli import main
 from flowgraph.viz import to_html
+
+EVENTS = ("pageerror", "console", "request")
 
 
 class Page:
     """A trace, open in the browser."""
 
-    def __init__(self, tab, trace):
-        self.tab, self.graph = tab, trace.graph
+    def __init__(self, tab, graph):
+        self.tab, self.graph = tab, graph
 
     def node(self, name):
         return self.tab.locator(f"#n{self.graph.node(name).index}")
@@ -36,6 +40,10 @@ class Page:
         self.tab.fill("#find", text)
         self.press("Enter", "Escape")
 
+    def reload_at(self, address):
+        self.tab.wait_for_url(lambda url: address in url)
+        self.tab.reload()
+
     def rows(self):
         """The table of the first tensor that is open, without its headings."""
         rows = self.tab.locator("#details table").first.locator("tr:has(td)").all_inner_texts()
@@ -43,25 +51,60 @@ class Page:
 
     def choose(self, **indices):
         for name, index in indices.items():
-            self.tab.locator(f"#details input[aria-label='{name.replace('_', ' ')}']").first.fill(str(index))
+            self.tab.locator(f"#details input[aria-label='{name.replace('_', ' ')}']").first.press("ControlOrMeta+a")
+            self.press(*str(index))
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all tests, since opening it takes as long as most of them."""
+    return browser.new_page(color_scheme="null")
 
 
 @pytest.fixture
-def show(browser, tmp_path):
-    tab, problems, file = browser.new_page(), [], tmp_path / "run.html"
-    for event in ("pageerror", "console"):
-        tab.on(event, lambda problem: problems.append(problem))
-    tab.on("request", lambda request: request.url == file.as_uri() or problems.append(request))
+def visit(tab, tmp_path):
+    """Opens `run.html`, which may not log, throw or ask for anything."""
+    problems, address = [], (tmp_path / "run.html").as_uri()
 
+    def note(event):
+        if getattr(event, "url", None) != address:
+            problems.append(event)
+
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    for event in EVENTS:
+        tab.on(event, note)
+    yield lambda: tab.goto(address)
+    for event in EVENTS:
+        tab.remove_listener(event, note)
+    tab.goto("about:blank")
+    assert not problems
+
+
+@pytest.fixture
+def show(tab, visit, tmp_path):
     def open_trace(graph, feeds, title="run", **options):
         trace = fg.Session(graph).trace(None, feeds, **options)
-        file.write_text(to_html(trace, title), encoding="utf-8")
-        tab.goto(file.as_uri())
-        return Page(tab, trace)
+        (tmp_path / "run.html").write_text(to_html(trace, title), encoding="utf-8")
+        visit()
+        return Page(tab, trace.graph)
 
-    yield open_trace
-    tab.close()
-    assert not problems
+    return open_trace
+
+
+@pytest.fixture
+def command(tab, visit, tmp_path):
+    """Like `show`, by `flowgraph trace`."""
+
+    def open_trace(graph, *arguments):
+        fg.save(graph, model := tmp_path / "model.flow")
+        CliRunner().invoke(
+            main, ["trace", str(model), *arguments, "-o", str(tmp_path / "run.html")], catch_exceptions=False
+        )
+        assert (tmp_path / "run.html").stat().st_size < 20e6
+        visit()
+        return Page(tab, graph)
+
+    return open_trace
 
 
 def test_keys_and_slider_move_over_iterations(show):
@@ -115,7 +158,7 @@ def test_a_click_shows_values_and_names_stay_text(show):
     page.node(name).click()
     assert page.texts("#details h2") == page.texts("h1") == [name]
     assert page.texts("#details .tensor pre") == ["11", "11"]
-    assert page.texts(".loop .link") == ["<!--<script>$run"]
+    assert page.texts(".loop .row .link") == ["<!--<script>$run"]
     assert page.tab.locator("b").count() == 0
 
 
@@ -123,6 +166,7 @@ def test_large_tensors_and_strings_in_a_graph_without_loops(show):
     b = fg.GraphBuilder()
     b.identity(b.placeholder("x", "float32"), name="numbers")
     b.identity(b.placeholder("s", "string"), name="words")
+    b.identity(b.placeholder("t", "string", (), default="word " * 30), name="sentence")
     page = show(b.graph, {"x": np.append(np.arange(99.0), np.nan), "s": ["<b>", "é"]})
     page.press("ArrowRight")
     page.node("numbers").click()
@@ -131,6 +175,8 @@ def test_large_tensors_and_strings_in_a_graph_without_loops(show):
     page.tab.fill("#find", "WORD")
     page.press("Enter")
     assert page.texts("#details pre")[0] == "['<b>', 'é']"
+    page.find("sentence")
+    assert page.texts("#details pre")[0] == repr("word " * 30)
 
 
 def test_pan_and_zoom(show):
@@ -243,6 +289,59 @@ def test_a_nan_is_marked_and_a_tensor_has_its_range_plotted(show):
     assert page.iterations() == ["5 of 0…8"]
 
 
+def test_a_tensor_array_opens_at_its_latest_element_and_a_fed_nan_is_followed_into_the_loop(show):
+    b, x = fg.GraphBuilder(), np.arange(1200.0).reshape(60, 20)
+    rows, x[47, 13] = b.placeholder("x", "float64", x.shape), np.nan
+    b.graph.outputs = [b.scan(lambda _, row: (0, b.identity(row, name="row")), 0, rows, name="scan")[1]]
+    page = show(b.graph, {"x": x})
+    assert (page.texts("#fate"), page.rows()[0][:2]) == (["Placeholder, gave the first NaN"], ["nan", "954"])
+    page.tab.get_by_text("First NaN here: iteration 47").click()
+    assert (page.iterations(), page.texts("#fate")) == (["47 of 0…60"], ["Gather, live in this iteration"])
+    page.find("ListAppend")
+    page.press("ArrowLeft")
+    assert page.rows()[0][0] == "920"
+    page.choose(element=2)
+    assert page.rows() == np.arange(40, 60).reshape(2, 10).astype(str).tolist()
+
+
+def test_an_infinity_and_the_nan_that_follows_it_each_have_a_jump(command):
+    b = fg.GraphBuilder()
+
+    def trip(i, x):
+        return [i + 1, b.op("Sub", b.op("Mul", x, x, name="square"), x, name="less")]
+
+    b.graph.outputs = b.while_loop(lambda i, _: i < 6, trip, [0, b.placeholder("x", "float32", ())])[1:]
+    page = command(b.graph, "x=1e10", "--find-nan")
+    assert (page.iterations(), page.texts("#details h2")) == (["2 of 0…6"], ["less"])
+    assert page.texts(".loop > .link") == ["First NaN here: iteration 2"]
+    page.tab.get_by_text("Go to the first infinity: square, iteration 1").click()
+    assert page.texts("#fate") == ["Mul, made the first infinity in this iteration"]
+
+
+def test_the_command_opens_ten_million_trips_at_their_failure_and_names_its_flags(command):
+    page = command(late_failure(), "at=9999990", "--iterations", "5000:5010")
+    assert page.iterations() == ["9999990 of 0…9999990"]
+    assert page.texts("#details .tensor pre") == ["no token", "[10, 20, 30]", "3"]
+    assert (
+        "5,010 to 9,999,979 of frame 'walk' were left out; choose others with `--iterations`"
+        in page.texts("#left-out")[0]
+    )
+    page.press("Home", *["ArrowRight"] * 4)
+    assert (page.iterations(), page.texts("#plots output")) == (["5004 of 0…9999990"], ["5004", "50040"])
+
+
+def test_a_scan_of_ten_million_trips_opens_at_its_nan(command):
+    b = fg.GraphBuilder()
+    roots = b.scan(lambda i, _: (i + 1, b.op("Sqrt", 9_999_000.0 - i, name="root")), np.float64(0), length=10**7)[1]
+    b.graph.outputs = [b.identity(roots, name="roots")]
+    page = command(b.graph)
+    assert (page.iterations(), page.texts("#details h2")) == (["9999001 of 0…10000000"], ["root"])
+    # The few iterations around it are not squeezed against the plot's edge by the many at the start.
+    assert float(page.tab.locator("#details .not-finite[d]").get_attribute("d")[1:].split()[0]) < 300
+    page.find("roots")
+    assert page.rows()[0][:2] == ["0", "nan"]
+
+
 def test_the_inner_position_outlasts_outer_steps_and_a_reload(show):
     page = show(nested_loops(), {"n": 5})
     page.press(*["ArrowRight"] * 3, "ArrowDown", "End", "ArrowUp", "ArrowLeft")
@@ -250,8 +349,15 @@ def test_the_inner_position_outlasts_outer_steps_and_a_reload(show):
     page.press("ArrowRight", "ArrowRight")
     assert page.iterations() == ["4 of 0…5", "3 of 0…4"]
     page.find("inner/Merge")
-    page.tab.reload()
+    page.reload_at("at=0_4_3&node=inner")
     assert (page.iterations(), page.texts("#details h2")) == (["4 of 0…5", "3 of 0…4"], ["inner/Merge"])
+
+
+def test_the_address_keeps_up_with_a_held_key(show):
+    page = show(counting_loop(), {"input": -300})
+    page.tab.evaluate("for (let n = 0; n < 250; n++) dispatchEvent(new KeyboardEvent('keydown', {key: 'ArrowRight'}))")
+    page.reload_at("at=0_250")
+    assert page.iterations() == ["250 of 0…311"]
 
 
 def test_a_dead_node_names_its_switch(show):
@@ -306,21 +412,19 @@ def test_a_large_graph_opens_folded(show, separator, folds):
     assert page.tab.locator(".node.selected").get_attribute("id") == f"s{folds}"
 
 
-def test_a_trace_and_a_graph_show_in_a_notebook(browser):
-    graph, tab = failing_loop(), browser.new_page()
+def test_a_trace_and_a_graph_show_in_a_notebook(tab):
+    graph = failing_loop()
     trace = fg.Session(graph).trace(None, [9])
     tab.set_content(graph._repr_mimebundle_()["image/svg+xml"] + trace._repr_mimebundle_()["text/html"])
     assert tab.locator(".node").count() > 5
     assert tab.frame_locator("iframe").locator("#fate").text_content() == "Gather, failed in this iteration"
-    tab.close()
 
 
 @pytest.mark.parametrize(("scheme", "paper"), [("light", "rgb(255, 255, 255)"), ("dark", "rgb(17, 24, 39)")])
-def test_the_page_follows_the_colour_scheme(browser, scheme, paper):
-    tab = browser.new_page(color_scheme="null")
+def test_the_page_follows_the_colour_scheme(tab, scheme, paper):
     frame = fg.Session(failing_loop()).trace(None, [9])._repr_mimebundle_()["text/html"]
     # BiDi cannot emulate a scheme, but a frame prefers that of what is around it.
     tab.set_content(f"<div style='color-scheme: {scheme}'>{frame}</div>")
     body = tab.frame_locator("iframe").locator("body")
     assert body.evaluate("body => getComputedStyle(body).backgroundColor") == paper
-    tab.close()
+    assert body.locator(".graph polygon").first.evaluate("backdrop => getComputedStyle(backdrop).fill") == "none"

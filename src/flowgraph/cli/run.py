@@ -14,6 +14,7 @@ from flowgraph.cli.output import output_format, writing
 from flowgraph.cli.results import as_json, as_text, write_npz
 from flowgraph.exec.limits import MOST_THREADS
 from flowgraph.exec.session import ENGINES
+from flowgraph.viz.text import printable
 
 
 @click.command(epilog=options.FEEDS_HELP)
@@ -31,6 +32,7 @@ from flowgraph.exec.session import ENGINES
 @options.timeout
 @options.max_iterations
 @click.option("--explain", is_flag=True, help="Say on standard error which engine ran each loop, and why.")
+@click.option("--profile", is_flag=True, help="Print the time of each kernel of a compiled run instead of the results.")
 def run(
     model: Path,
     signature: str | None,
@@ -44,12 +46,22 @@ def run(
     timeout: float | None,
     max_iterations: int | None,
     explain: bool,
+    profile: bool,
 ) -> None:
     """Run a model, and print or save its results."""
+    if profile and (is_json or output or explain or engine not in ("auto", "native")):
+        raise click.UsageError(
+            "--profile times machine code and gives no results, so it does not go with --json, --output, --explain "
+            "or another engine. `flowgraph trace --profile` times the scheduler."
+        )
     graph = flowgraph.load(model, signature)
     names, given = options.fetch_names(graph, fetches), Feeds(graph, feeds)
     extension = output and output_format(output, ("npz", "json"), [model, *given.files])
     session = flowgraph.Session(graph, engine, folder=folder, threads=threads)
+    if profile:
+        report = session.profile(names, given.by_name, timeout=timeout, max_iterations=max_iterations)
+        click.echo("\n".join(map(printable, report.split("\n"))))
+        return
     results = dict(zip(names, session.run(names, given.by_name, timeout=timeout, max_iterations=max_iterations)))
     if explain:
         click.echo(session.explain(names, given.by_name), err=True)

@@ -45,7 +45,7 @@ def _stretches(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> d
     help="Record these iterations of the outermost loops, or of FRAME, instead of the first. Repeat it for several.",
 )  # fmt: skip
 @click.option("-o", "--output", type=options.PATH, help="Write a page to look at (.html) or a Chrome trace (.json).")
-@click.option("--profile", is_flag=True, help="Print the time and firings of each frame and node instead.")
+@click.option("--profile", is_flag=True, help="Print the scheduler's time and firings by frame and node instead.")
 @click.option("--find-nan", is_flag=True, help="Find the first node that makes a NaN or an infinity.")
 @options.folder
 @options.timeout

@@ -37,7 +37,8 @@ def profile(plan: Plan, data: Sequence[Any], limits: Limits, most: int) -> Repor
             unit = Unit(made, arguments, kernels, cpu)
         unit.run(arguments, objects, limits)
     except Declined as reason:
-        raise Error(f"There is no machine code to profile, because {reason}. Use `trace(...).profile()`.") from None
+        remedy = "Time the scheduler, with `trace(...).profile()` or `flowgraph trace --profile`."
+        raise Error(f"There is no machine code to profile, because {reason}. {remedy}") from None
     except KernelFailed as failure:
         raise failure.worded(()) from failure.__cause__
     except RequireFailed:

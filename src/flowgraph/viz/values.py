@@ -36,8 +36,7 @@ class Values:
         """The text of a scalar, or what stands for an entry. The value must outlive this object."""
         is_tensor = isinstance(value, np.ndarray) and value.ndim > 0
         if not is_tensor and (isinstance(value, str) or not isinstance(value, Sequence)):
-            is_text = isinstance(value, np.ndarray) and kind_of(value.dtype) == "string"
-            return clip(repr(value[()]), _MOST_LETTERS) if is_text else brief(value, _MOST_IN_LINE)
+            return self._scalar(value)
         # A list makes a new view whenever one of its elements is read.
         key = (
             (value.__array_interface__["data"][0], value.shape, value.strides, value.dtype) if is_tensor else id(value)
@@ -48,6 +47,12 @@ class Values:
             self._tokens[key] = _FIRST_ENTRY + len(self.entries)
             self.entries.append(entry)
         return self._tokens[key]
+
+    def _scalar(self, value: Any) -> str:
+        if not (isinstance(value, np.ndarray) and kind_of(value.dtype) == "string" and self._room > 0):
+            return brief(value, _MOST_IN_LINE)
+        self._room -= len(text := clip(repr(value[()]), _MOST_LETTERS))
+        return text
 
     def _list(self, items: Sequence[Any]) -> dict[str, Any]:
         """Of a long list it holds the elements around the latest write."""
@@ -67,7 +72,8 @@ class Values:
             is_finite = np.isfinite(numbers)
             finite = numbers if is_finite.all() else numbers[is_finite]
             entry |= {"range": [str(finite.min()), str(finite.max())]} if finite.size else {}
-            entry |= {"firstBad": int(is_finite.argmin())} if finite.size < numbers.size else {}
+            if finite.size < numbers.size:
+                entry |= {"firstBad": int(is_finite.argmin()), "hasNan": bool(np.isnan(numbers).any())}
         if tensor.size <= _MOST_IN_LINE and self._room > 0:
             return entry
         # No tensor takes more than half of what is left. Base 64 needs four bytes for three.

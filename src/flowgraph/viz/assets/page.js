@@ -56,18 +56,37 @@ function addSlider(frame) {
   byId("loops").append(box);
 }
 
-function holdsNotFinite(iteration) {
-  return (iteration.holdsNotFinite ??=
-    playback.incidents.some((each) => each.iteration === iteration && each.kind !== "failure") ||
-    Object.values(iteration.firings).some((firing) => firing.some(isNotFinite)) ||
-    [...iteration.instances.values()].some((instance) => instance.some(holdsNotFinite)));
+// The nodes of an iteration that give a bad token, but for those that only pass on what entered the loop.
+function spoiledIn({ firings, parent, instance }, isBad) {
+  const enters = () => Object.entries(parent?.firings ?? {}).filter(([index]) => nodes[index].kind === "flowgraph.Enter");
+  instance.entered ??= new Set(enters().map(([, firing]) => firing[1]));
+  const isNew = (token) => isBad(token) && !(entryOf(token) && instance.entered.has(token));
+  const indices = Object.keys(firings).map(Number);
+  return indices.filter((index) => nodes[index].kind !== "flowgraph.Switch" && firings[index].some(isNew));
 }
+
+// Whether an iteration, or one inside it, has a bad token or one of those kinds of incident.
+function holder(isBad, ...kinds) {
+  const known = new Map();
+  return function holds(iteration) {
+    if (known.has(iteration)) return known.get(iteration);
+    const found =
+      playback.incidents.some((each) => each.iteration === iteration && kinds.includes(each.kind)) ||
+      spoiledIn(iteration, isBad).length > 0 ||
+      [...iteration.instances.values()].some((instance) => instance.some(holds));
+    known.set(iteration, found);
+    return found;
+  };
+}
+
+const holdsNotFinite = holder(isNotFinite, "NaN", "infinity");
+const holdsNan = holder(hasNan, "NaN");
 
 // A NaN from a feed, or from an earlier loop, may reach this one only after many iterations.
 function goToOnset(frame) {
-  const iteration = frame.current.instance.find(holdsNotFinite);
+  const iteration = frame.current.instance.find(holdsNan);
   playback.goTo(iteration);
-  const hit = Object.keys(iteration.firings).map(Number).filter(givesNotFinite);
+  const hit = spoiledIn(iteration, hasNan);
   // Back edges are passed over, so that one of them has no other before it.
   const isFedBy = (input) => input && hit.includes(input[0]) && nodes[input[0]].kind !== "flowgraph.NextIteration";
   const first = hit.find((index) => !nodes[index].inputs.some(isFedBy));
@@ -89,8 +108,8 @@ function showSliders() {
       return shape("path", { class: kind, d: parts.join("") });
     };
     marks.replaceChildren(ticks("not-finite", holdsNotFinite, 0), ticks("gap", Playback.followsGap, 0.5));
-    const first = instance.find(holdsNotFinite);
-    Object.assign(onset, { hidden: !first, textContent: first ? `Not finite first in iteration ${first.number}` : "" });
+    const first = instance.find(holdsNan);
+    Object.assign(onset, { hidden: !first, textContent: first ? `First NaN here: iteration ${first.number}` : "" });
   }
 }
 

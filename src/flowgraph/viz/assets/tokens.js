@@ -24,6 +24,11 @@ function isNotFinite(token) {
   return token === "nan" || token === "inf" || token === "-inf";
 }
 
+function hasNan(token) {
+  const entry = entryOf(token);
+  return entry ? (entry.hasNan ??= entry.items?.some(hasNan) ?? false) : token === "nan";
+}
+
 // The texts of the least and the greatest finite element, if there are any.
 const rangeOf = (token) => (Number.isFinite(numberOf(token)) ? [token, token] : entryOf(token)?.range);
 
