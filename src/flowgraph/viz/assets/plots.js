@@ -1,6 +1,6 @@
 // Plots over the current execution of a loop. A scalar is a line, and a tensor the band between its least and its
 // greatest element. A dashed line stands where iterations were left out.
-const PLOT = { width: 328, height: 64, left: 66, margin: 9 };
+const PLOT = { width: 328, height: 64, left: 78, margin: 9 };
 
 // Halves, because the difference of two finite numbers may overflow.
 const shareOf = (value, low, high) => (high > low ? (value / 2 - low / 2) / (high / 2 - low / 2) : 0.5);
