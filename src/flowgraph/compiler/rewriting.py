@@ -46,10 +46,9 @@ def rebuilt(old: Expr, args: list[Expr]) -> Expr:
                 for each, count in terms.items():
                     total[each] = total.get(each, 0) + count
             return expr.polynomial(total)
-        case "load":
-            return old.data.at(args[1:], args[0])  # type: ignore[no-any-return]
-        case "flat":
-            return old.data.flat(args[1], args[0])  # type: ignore[no-any-return]
+        case "load" | "flat":
+            read: Tensor = old.data
+            return read.at(args[1:], args[0]) if old.op == "load" else read.flat(args[1], args[0])
         case "index":
             return expr.index(args[0], old.data)
         case "floordiv":

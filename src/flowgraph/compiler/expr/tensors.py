@@ -71,6 +71,13 @@ class Tensor:
     def size(self) -> Size:
         return product(self.shape)
 
+    @property
+    def fixed_size(self) -> int:
+        """Of a tensor that is known to have no open size."""
+        size = self.size
+        assert isinstance(size, int)
+        return size
+
     def __getitem__(self, position: Size | Sequence[Size]) -> Expr:
         return self.at(position if isinstance(position, tuple | list) else (position,))
 

@@ -145,7 +145,7 @@ class _Driver:
         """Memory for an output, which holds the source's elements if it has one."""
         storage, f, source = self.storage, self.f, step.sources.get(output)
         if self.program.is_small(output):
-            room = Stored(f.stack(element_of(output.dtype), int(output.size), ALIGNMENT))  # type: ignore[arg-type]
+            room = Stored(f.stack(element_of(output.dtype), output.fixed_size, ALIGNMENT))
             if source is not None:
                 f.copy(
                     room.pointer,
@@ -184,7 +184,7 @@ class _Driver:
         for output in step.outputs:
             if is_plain and self.program.is_small(output) and output not in irregular and output not in step.sources:
                 nothing = self.f.number(0, register_type(output.dtype)), 0
-                storage.places[output] = Held([nothing] * int(output.size))  # type: ignore[arg-type]
+                storage.places[output] = Held([nothing] * output.fixed_size)
             else:
                 storage.places[output] = self.room_for(step, output)
                 storage.changing.add(output)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -261,7 +261,7 @@ class CodeWriter:
                     self.statements(each.body)
             else:
                 with self.level():
-                    for _ in self.f.repeat(lambda test=each.test: self.value(test)):  # type: ignore[misc]
+                    for _ in self.f.repeat(partial(self.value, each.test)):
                         self.statements(each.body)
 
     def _loop(self, loop: For) -> None:
@@ -318,7 +318,7 @@ def write_kernel(kernel: Kernel) -> tuple[str, dict[str, str]]:
         given = f.parameter(element) if words is None else (words + position).of(element).load()
         emitter.places[each] = Stored(given.pointer(element_of(each.dtype))) if element == "ptr" else Held.of([given])
     for each in kernel.buffers:
-        emitter.places[each] = Stored(f.stack(element_of(each.dtype), int(each.size), ALIGNMENT))  # type: ignore[arg-type]
+        emitter.places[each] = Stored(f.stack(element_of(each.dtype), each.fixed_size, ALIGNMENT))
     emitter.changing.update(kernel.written, kernel.buffers)
     emitter.statements(kernel.body)
     return f.finish()

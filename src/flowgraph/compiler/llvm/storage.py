@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -70,7 +71,7 @@ class Storage(CodeWriter):
         return place.owner if isinstance(place, Stored) and place.owner is not None else self.borrowed
 
     def spans(self, tensor: Tensor) -> list[range]:
-        return self.target.pieces(int(tensor.size))  # type: ignore[arg-type]
+        return self.target.pieces(tensor.fixed_size)
 
     def pieces(self, tensor: Tensor) -> list[Register]:
         return [self.value(tensor.flat(expr.number(np.array(span))), len(span)) for span in self.spans(tensor)]
@@ -82,8 +83,8 @@ class Storage(CodeWriter):
     def bytes_of(self, tensor: Tensor) -> Register:
         """A product that is too large stays too large."""
         f, open_sizes = self.f, [each for each in tensor.shape if not isinstance(each, int)]
-        fixed = expr.product([tensor.dtype.itemsize, *(each for each in tensor.shape if isinstance(each, int))])
-        total = f.number(min(fixed, 1 << 62))  # type: ignore[arg-type]
+        fixed = tensor.dtype.itemsize * math.prod(each for each in tensor.shape if isinstance(each, int))
+        total = f.number(min(fixed, 1 << 62))
         for position, size in enumerate(open_sizes):
             if position or fixed > 1 << 16:
                 total = f.call("llvm.umul.fix.sat.i64", "i64", total, self.size(size), f.number(0, "i32"))
@@ -154,7 +155,7 @@ class Storage(CodeWriter):
                 start += 1
             elif self.program.is_small(tensor) and tensor.constant is None:
                 data = self._written(tensor, (arrays + start).of(element_of(tensor.dtype)))
-                start += (int(tensor.size) * tensor.dtype.itemsize + 7) // 8  # type: ignore[arg-type]
+                start += (tensor.fixed_size * tensor.dtype.itemsize + 7) // 8
             else:
                 data = self.pointer(tensor)
             array[DTYPE], array[RANK] = code_of(INT64 if tensor.dtype.hasobject else tensor.dtype), tensor.ndim

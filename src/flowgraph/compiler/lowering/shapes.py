@@ -83,8 +83,8 @@ def reshaped(x: Tensor, shape: Sequence[Size]) -> Tensor:
     shape = list(map(plain, shape))
     if shape == list(x.shape):
         return x
-    if x.constant is not None and all(isinstance(each, int) for each in shape):
-        return expr.constant(x.constant.reshape(shape), x.name)  # type: ignore[arg-type]
+    if x.constant is not None and (sizes := [each for each in shape if isinstance(each, int)]) == shape:
+        return expr.constant(x.constant.reshape(sizes), x.name)
 
     def element(*at: Expr) -> Expr:
         position = _split_axes(x.shape, shape, at)

@@ -134,7 +134,7 @@ def _is_brief(value: Expr) -> bool:
 
 def _feeds_of(values: Sequence[Expr]) -> frozenset[FeedKey] | None:
     found = [each.feeds for each in tensors_in(values)]
-    return None if None in found else frozenset().union(*found)  # type: ignore[arg-type]
+    return None if None in found else frozenset().union(*filter(None, found))
 
 
 def reduce(kind: str, extents: Sequence[Size], term: Callable[..., Expr]) -> Expr:
@@ -179,8 +179,8 @@ def scalar(value: Operand, dtype: DType = INT64) -> Tensor:
 def symbol(value: Size) -> Tensor:
     """A size as a tensor of its own."""
     writer, value = current.get(), wrap(value)
-    if value.op == "load" and value.data.is_size:
-        return value.data  # type: ignore[no-any-return]
+    if value.op == "load" and isinstance(value.data, Tensor) and value.data.is_size:
+        return value.data
     if (named := writer.settled.get(value)) is None:
         named = writer.settled[value] = writer.tensor(INT64, (), is_size=True)
         named.feeds, named.least = _feeds_of([value]), max(value.low, 0)

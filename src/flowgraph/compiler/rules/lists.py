@@ -28,7 +28,7 @@ from flowgraph.compiler.lowering.writing import (
 )
 from flowgraph.compiler.rules.table import rule
 from flowgraph.compiler.sites import is_native
-from flowgraph.ir.dtypes import INT64, from_code
+from flowgraph.ir.dtypes import BOOL, INT64, from_code
 
 NO_SHAPE = "an element was never written and its shape is unknown; give the list an element shape"
 _OUTSIDE = "index {} is out of bounds for a list of length {}"
@@ -106,7 +106,7 @@ def _shape_of_unset(items: Listed, hint: Tensor | None) -> tuple[Expr, list[Expr
 def shape_at(items: Listed, at: Size, is_within: Expr | bool, hint: Tensor | None) -> tuple[Expr, list[Expr]]:
     """Whether the shape of an element is known, and its sizes. Past the end, sizes that are not known count as 0."""
     has_rank, unset = _shape_of_unset(items, hint)
-    is_known = (has_rank & all_of(each >= 0 for each in unset)) | ~expr.wrap(is_within, bool)  # type: ignore[arg-type]
+    is_known = (has_rank & all_of(each >= 0 for each in unset)) | ~expr.wrap(is_within, BOOL)
     if items.shape is None:
         return is_known, [maximum(each, 0) for each in unset]
     is_set = lists.start_of(items, at, is_within) >= 0
@@ -287,7 +287,7 @@ def _sum(a: Listed, b: Listed) -> Listed:
         return lists.resized(b if a.shape is None else a, length)
     if a.shape != b.shape or None in a.shape or a.dtype.itemsize < 4:
         raise Declined("it adds lists whose elements may differ in shape")
-    shape: list[Size] = list(a.shape)  # type: ignore[arg-type]
+    shape: list[Size] = [each for each in a.shape if each is not None]
     a, room, used = lists.resized(a, length), expr.product(shape), a.store.shape[0]
 
     def is_new(row: Expr) -> Expr:

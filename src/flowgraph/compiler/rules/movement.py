@@ -250,14 +250,14 @@ def _chosen(pieces: Sequence[Tensor], starts: Sequence[Size], axis: int, at: Seq
 
 def _appended(pieces: Sequence[Tensor], axis: int, starts: Sequence[Size], shape: Sequence[Size]) -> Tensor:
     """A loop variable that grows lies in memory with that axis first, so that a trip adds to its end."""
-    order = [axis, *replaced(range(len(shape)), axis)]
-    first, *others = (permuted(each, order) for each in pieces)  # type: ignore[arg-type]
+    order = [axis, *range(axis), *range(axis + 1, len(shape))]
+    first, *others = (permuted(each, order) for each in pieces)
     with nest() as n:
-        whole = n.update(first, [shape[each] for each in order])  # type: ignore[index]
+        whole = n.update(first, [shape[each] for each in order])
         for each, start in zip(others, starts[1:]):
             _put(n, whole, each, 0, start)
     current.get().growing.add(whole)
-    return permuted(whole, inverse(order))  # type: ignore[arg-type]
+    return permuted(whole, inverse(order))
 
 
 def _reflected(at: Expr, length: Size) -> Expr:
@@ -290,7 +290,8 @@ def padded(data: Tensor, margins: Sequence[tuple[Size, Size]], mode: str, fill: 
     def source(axis: int, at: Expr) -> Expr:
         if all(expr.holds(expr.wrap(each) <= 0) for each in margins[axis]):
             return at + cuts[axis][0]
-        return repeat(at - maximum(margins[axis][0], 0), kept[axis]) + cuts[axis][0]  # type: ignore[no-any-return]
+        within: Expr = repeat(at - maximum(margins[axis][0], 0), kept[axis])
+        return within + cuts[axis][0]
 
     return compute_as(order, shape, lambda *at: data[list(itertools.starmap(source, enumerate(at)))])
 
