@@ -61,6 +61,13 @@ CASES = [
     ("Attention", [*PROJECTION, np.int32([7, 5]), normal(2, 2, 2, 4, 8)], {"num_heads": 2, "unidirectional": 1}, "yp"),
     ("MultiHeadAttention", [X, KEYS, VALUES, normal(40), np.int32([5, 2])], {"num_heads": 2}, "y"),
     ("MultiHeadAttention", [X, normal(2, 2, 5, 8), normal(2, 2, 5, 8) + 1, normal(48)], {"num_heads": 2}, "y"),
+    ("MultiHeadAttention", [X, KEYS, VALUES, None, np.int32([5, 4])], {"num_heads": 2, "unidirectional": 1}, "y"),
+    (
+        "MultiHeadAttention",
+        [X, KEYS, VALUES, None, None, normal(2, 2, 3, 5)],
+        {"num_heads": 2, "unidirectional": 1},
+        "y",
+    ),
     ("MultiHeadAttention", [X[:, :1], KEYS, VALUES], {"num_heads": 2, "unidirectional": 1}, "y"),
     (
         "MultiHeadAttention",

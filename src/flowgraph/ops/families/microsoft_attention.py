@@ -51,7 +51,7 @@ def _shown_keys(b: Emitter, mask: Any, batch: Any, length: Any) -> Any:
 
 def _attend(
     b: Emitter, q: Any, k: Any, v: Any, pasts: list[Any], mask: Any, bias: Any, *,
-    penalty: float, is_causal: int, scale: float,
+    penalty: float, is_causal: int, scale: float, is_cross: bool = False,
 ) -> tuple[Any, Any, Any]:  # fmt: skip
     """From split heads, the joined result and all keys and values."""
     _refuse(**{"mask of rank 4": mask is not None and mask.ndim > 3})
@@ -63,9 +63,14 @@ def _attend(
         shown = _shown_keys(b, mask, batch, _size(b, k, 2))[:, None]
         bias = plus(b.op("Where", shown, *np.array([0, penalty]).astype(q.dtype)), bias)
     if is_causal:
-        # A single query sees all keys.
-        lengths = b.op("Expand", np.where(time > 1, time + earlier, _size(b, k, 2)), batch[None])
-    y = b.op("Attention", q, k, v, bias, None, None, lengths, is_causal=is_causal, **given(scale=scale or None))
+        lengths = b.op("Expand", time + earlier, batch[None])
+    options = given(scale=scale or None)
+    y = b.op("Attention", q, k, v, bias, None, None, lengths, is_causal=is_causal, **options)
+    if is_causal and is_cross:
+        # The last query sees all keys, also where there are more new keys than queries.
+        start = np.where(_size(b, k, 2) > time + earlier, time - 1, time)
+        last = b.op("Attention", q[:, :, start:], k, v, None if bias is None else bias[..., -1:, :], **options)
+        y = b.op("Concat", y[:, :, :start], last, axis=2)
     return _join_heads(b, y), k, v
 
 
@@ -143,7 +148,8 @@ def multi_head_attention(
         k, v = (k, v) if k.ndim == 4 else (k + bias[width : 2 * width], v + bias[2 * width :])
     q, k, v = (_split_heads(b, each, num_heads) for each in (q, k, v))
     pasts = [] if past_key is None else [past_key, past_value]
-    return _attend(b, q, k, v, pasts, mask, extra, penalty=mask_filter_value, is_causal=unidirectional, scale=scale)
+    options: dict[str, Any] = {"penalty": mask_filter_value, "is_causal": unidirectional, "scale": scale}
+    return _attend(b, q, k, v, pasts, mask, extra, is_cross=True, **options)
 
 
 def _rotated_width(cos: Any) -> int | None:
