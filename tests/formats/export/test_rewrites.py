@@ -131,11 +131,12 @@ def test_the_default_opset_rises_as_far_as_needed(op, inputs, opset):
 def test_every_op_of_our_own_is_handled():
     structure = "Enter Exit Merge Switch NextIteration LoopCond ControlTrigger NoOp Literal Placeholder"
     effects = "Box Unbox Assert StackNew StackPush StackPop Variable ReadVariable AssignVariable VariableHasValue"
+    effects += " ClearVariable"
     beyond_onnx = "ReadFile WriteFile Abort BeamSearchCtc DecodeCsv DecodeImage EncodeJpeg EncodePng StringBytes"
-    beyond_onnx += """ SaveCheckpoint RestoreCheckpoint MergeCheckpoints SortKeys ReadColumns ChangeStrings
-        RegexReplace SplitStrings JoinStrings StringLength Substring FormatNumbers ParseNumbers HashStrings NGrams
-        DecodeUtf8 EncodeUtf8 RaggedToDense RaggedPlaces RaggedRange RaggedRows FillEmptyRows JoinSegments
-        ParseFeature DenseFeature"""
+    beyond_onnx += """ SaveCheckpoint RestoreCheckpoint MergeCheckpoints SortKeys PlaceKeys ReadColumns
+        ChangeStrings RegexReplace SplitStrings JoinStrings StringLength Substring FormatNumbers ParseNumbers
+        HashStrings NGrams DecodeUtf8 EncodeUtf8 RaggedToDense RaggedPlaces RaggedRange RaggedRows FillEmptyRows
+        JoinSegments ParseFeature DenseFeature"""
     known = {f"flowgraph.{name}" for name in f"{structure} {effects} {beyond_onnx}".split()}
     known |= {*list_ops.MAKERS, *list_ops.USES, *RULES, *PASSED_ON}
     known.add(CHECK_PREDICATE)
@@ -151,3 +152,20 @@ def test_a_dilated_average_counts_whole_windows(dilations, pads):
     assert_exports(b.graph, [y], *({"x": x} for x in images))
     sums = b.op("LpPool", b.graph.value("x"), p=1, **window)
     np.testing.assert_allclose(*fg.Session(b.graph).run([y, sums / 3**rank], [images[1]]), rtol=1e-5)
+
+
+def test_a_rotary_gradient_passes_the_optimiser_of_onnxruntime(tmp_path):
+    """It pads one axis of a transposed tensor."""
+    b, point = fg.GraphBuilder(), [np.float32(np.arange(48 * size)).reshape(2, 3, -1) for size in (2, 0.5, 0.5)]
+    xs = [b.placeholder(f"x{at}", "float32", [None] * 3) for at in range(3)]
+    grads = b.gradients(b.op("RotaryEmbedding", *xs, num_heads=2).sum(), xs[:1])
+    fg.save(b.graph, tmp_path / "model.onnx", xs, grads)
+    got = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {x.name: y for x, y in zip(xs, point)})
+    np.testing.assert_allclose(got, fg.Session(b.graph).run(grads, point), rtol=1e-6)
+
+
+def test_padded_weights_pass_the_optimiser_of_onnxruntime(tmp_path):
+    b, point = fg.GraphBuilder(), {"x": np.float32([[[1, 2, 3, 4]]]), "w": np.float32([[[1, 10]]])}
+    x, w = (b.placeholder(name, "float32", each.shape) for name, each in point.items())
+    fg.save(b.graph, tmp_path / "model.onnx", [x, w], [b.op("Conv", x, b.op("Pad", w, [1, 0], None, [2]))])
+    assert onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, point)[0].tolist() == [[[32, 43]]]

@@ -58,17 +58,6 @@ def _split_by_count(b: Draft, node: Node) -> Any:
     return again(b, node, node.input(0), ends[1:] - ends[:-1], num_outputs=None)
 
 
-@rewrites("Pad", before=18)
-def _pad_along_axes(b: Draft, node: Node) -> Any:
-    if (axes := node.optional_input(3)) is None:
-        return None
-    x = node.input(0)
-    rank = b.size(b.shape(x))
-    places = axes.astype(INT64) % rank
-    pads = b.op("ScatterElements", b.zeros(b.vector(2 * rank), INT64), b.vector(places, places + rank), node.input(1))
-    return again(b, node, x, pads, node.optional_input(2))
-
-
 @rewrites("OptionalHasElement OptionalGetElement", before=18)
 def _plain_value_as_optional(b: Draft, node: Node) -> Any:
     x = node.optional_input(0)

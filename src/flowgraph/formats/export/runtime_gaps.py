@@ -64,6 +64,27 @@ def _division_by_zero(b: Draft, node: Node) -> Any:
     return x + y + b.op("Gather", b.zeros([1], y.dtype), b.size(x) + 1)
 
 
+@rewrites("Pad")
+def _pad_along_axes(b: Draft, node: Node) -> Any:
+    """onnxruntime overlooks the axes when it moves a Transpose past the op. Before opset 18 there are none."""
+    if (axes := node.optional_input(3)) is None:
+        return None
+    x = node.input(0)
+    rank = b.size(b.shape(x))
+    places = axes.astype(INT64) % rank
+    pads = b.op("ScatterElements", b.zeros(b.vector(2 * rank), INT64), b.vector(places, places + rank), node.input(1))
+    return again(b, node, x, pads, node.optional_input(2))
+
+
+@rewrites("Conv")
+def _padded_weights(b: Draft, node: Node) -> Any:
+    """onnxruntime merges a Pad into the Conv that reads it, as if it could only be of the image."""
+    x, weights, *bias = node.inputs
+    if weights is None or weights.node.kind != "Pad":
+        return None
+    return again(b, node, x, b.op("Reshape", weights, b.shape(weights)), *bias)
+
+
 @rewrites("Pow")
 def _narrow_exponent(b: Draft, node: Node) -> Any:
     x, exponent = node.wired_inputs()
