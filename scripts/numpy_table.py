@@ -10,6 +10,7 @@ HEADING = "## All functions\n"
 # Each name goes to the first group whose prefix and suffix it has.
 GROUPS = {
     "`np.linalg`": ("linalg.", ""),
+    "`np.fft`": ("fft.", ""),
     "`scipy.special`": ("scipy.special.", ""),
     "Ufuncs with `reduce`": ("", ".reduce"),
     "Ufuncs with `accumulate`": ("", ".accumulate"),

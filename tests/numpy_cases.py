@@ -29,7 +29,9 @@ def random_arrays(rng, n, m):
 def evaluated(expression, names):
     """Its results as a list."""
     with warnings.catch_warnings(action="ignore"):
-        result = eval(expression, {"np": np, "la": np.linalg, "special": scipy.special, "fg": fg, **names})
+        result = eval(
+            expression, {"np": np, "la": np.linalg, "ft": np.fft, "special": scipy.special, "fg": fg, **names}
+        )
     return list(result) if isinstance(result, list | tuple) else [result]
 
 
@@ -148,4 +150,12 @@ np.around(A, 1); np.isposinf(w); np.isneginf(w); np.divmod(A, s); special.erf(F)
 special.ndtr(A); special.gammaln(A * 9); special.gammaln(w); special.gammaln(F); special.logit(H); special.logit(s)
 special.log_expit(A); special.xlogy(K, H); special.xlog1py(K, H)
 """)
+FOURIER = expressions("""
+abs(ft.rfft(F)); ft.fft(K, i + 2, 0, "ortho").imag; ft.ifft(x, norm="forward").conj().imag; ft.irfft(ft.rfft(x) ** 3, 5)
+ft.irfft(ft.rfft(x, 8) * ft.rfft(v, 8) - 1j); ft.irfft2(ft.rfft2(T, (2, 4)) / (2 - 1j)); ft.ifftshift(A, 1); np.angle(x)
+abs(ft.fftshift(ft.fftn(T)))[0]; ft.irfftn(ft.rfftn(A, (-1, 4), (1, 0)), axes=(1, 0)); (x @ ft.ifft2(A)).sum().real
+np.where(b, s / (ft.fft(x) + 9), y).imag; np.angle(np.exp(ft.fft(x, 2)[1:] * 0.1j) + 1, True); ft.irfft(A, 3, 0)
+ft.ifftn(ft.fft2(T, norm="ortho"), (2, 2), (0, 2)).real
+""")
 CALLS = [*ARRANGING, *JOINING, *CREATING, *REDUCING, *ORDERING, *STATISTICS, *SAMPLED, *PRODUCTS, *LINALG, *ELEMENTWISE]
+CALLS += FOURIER

@@ -199,7 +199,7 @@ def test_exact_cases_on_every_engine(engine, expression, x):
 
 def test_every_function_has_a_case():
     text = " ".join([*UNARY, *BINARY, *PRODUCTS, *REDUCTIONS, *ARRANGEMENTS, *ON_RANDOM_ARRAYS])
-    text = text.replace("la.", ".linalg.").replace("special.", ".scipy.special.")
+    text = text.replace("la.", ".linalg.").replace("ft.", ".fft.").replace("special.", ".scipy.special.")
     # All ufuncs share one `outer`.
     assert {name for name in NAMES if f".{name}(" not in text and not name.endswith(".outer")} == set()
 
@@ -225,6 +225,7 @@ def test_an_argument_is_honoured_or_refused(name):
     x, start = np.array([[1, 7], [5, 2]]), CALLS.get(name, f"np.{name}(x")
     for argument, value in ARGUMENTS.items():
         expression = f"{start}, {argument}={value})" + "[0]" * (name in ("split", "unstack"))
+        expression += ".real" * name.startswith("fft.")
         if by_numpy(expression, {"x": x}) is not None:
             assert_like_numpy(expression, [{"x": x}], may_refuse=True, ulps=4)
 

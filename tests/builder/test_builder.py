@@ -52,7 +52,7 @@ def test_tensors_follow_numpy(expression, shapes_are_known):
         (lambda b, x: x + 2**40, "range of int32.*astype"),
         (lambda b, x: b.op("Add", x, x.astype("float32")), "astype"),
         (lambda b, x: x[..., [0], ...], "more than one"),
-        (lambda b, x: np.fft.fft(x), "numpy.fft.fft does not work"),
+        (lambda b, x: np.fft.hfft(x), "numpy.fft.hfft does not work"),
         (lambda b, x: b.op("Matmul", x, x), "Did you mean 'MatMul'"),
         (lambda b, x: b.op("Concat", x, x, axes=0), "Did you mean 'axis'"),
         (lambda b, x: b.op("Add", x), "1 inputs"),

@@ -32,7 +32,7 @@ import flowgraph as fg
         (lambda b, x: len(x.sum()), "no length"),
         (lambda b, x: x.__setitem__(0, 1), "cannot be changed"),
         (lambda b, x: x.var(out=x), "`var`.*'out'"),
-        (lambda b, x: np.fft.fft(x), r"^numpy.fft.fft does not work on tensors. `b.op` adds any op.$"),
+        (lambda b, x: np.fft.hfft(x), r"^numpy.fft.hfft does not work on tensors. `b.op` adds any op.$"),
         (lambda b, x: np.add.at(x, 0, 1), r"numpy.add.at .* `tensor.at\[index\]`"),
         (lambda b, x: x.transpose(0, 3), "3 is not one of 2 axes"),
         (lambda b, x: x.swapaxes(0, 7), "7 is not one of 2 axes"),

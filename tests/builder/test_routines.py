@@ -94,3 +94,28 @@ def test_singular_values_of_hard_matrices(engine):
             np.testing.assert_allclose(*pair, 0, 1e-13 * abs(pair[1]).max())
     with pytest.raises(fg.RunError, match="did not converge"):
         svd(np.full((2, 2), np.inf))
+
+
+@pytest.mark.parametrize("shape", [None, (None, None)])
+def test_there_is_no_extreme_of_nothing(shape, engine):
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "float64", shape)
+    session, nothing = fg.Session(b.graph, engine), {x: np.zeros((0, 3))}
+    assert session.run(x.max(1), nothing).shape == (0,)
+    assert session.run(x.min(initial=5), nothing) == 5
+    for extreme in x.max(), np.min(x, 0), x.max((1, 0)):
+        with pytest.raises(fg.RunError, match="an axis of length 0 has no extreme"):
+            session.run(extreme, nothing)
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (np.sort, "`sort` does not work on complex tensors. Take its `.real`"),
+        (np.fft.rfft, "A real transform takes no complex tensor"),
+        (lambda z: z, "A complex tensor cannot be an input or a result"),
+    ],
+)
+def test_what_a_complex_tensor_cannot_do(use, message):
+    with pytest.raises(fg.BuildError, match=message):
+        fg.function(lambda x: use(np.fft.fft(x)))(np.ones(3))

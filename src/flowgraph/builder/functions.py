@@ -8,6 +8,7 @@ from typing import Any
 from flowgraph.builder import variables
 from flowgraph.builder.clashes import refuse_clashes
 from flowgraph.builder.indexing import getitem
+from flowgraph.builder.routines.complexes import ComplexTensor, complex_caller
 from flowgraph.builder.routines.table import ROUTINES, caller, rows
 from flowgraph.builder.sizes import length_of, shape_of
 from flowgraph.builder.updating import update
@@ -22,6 +23,8 @@ rows({"ndarray.assign": variables.assign, "ndarray.assign_add": variables.assign
 def _tensors_in(given: Any) -> Iterator[Value]:
     if isinstance(given, Value) and given is not PENDING:
         yield given
+    if isinstance(given, ComplexTensor):
+        yield from given.parts
     for each in given if isinstance(given, list | tuple) else ():
         yield from _tensors_in(each)
 
@@ -30,12 +33,15 @@ def _on_tensors(name: str) -> Callable[..., Any]:
     """Gives a function a builder for the graph of its tensors, and makes it one edit."""
 
     def on_tensors(*arguments: Any, **options: Any) -> Any:
-        if (tensor := next(_tensors_in([*arguments, *options.values()]), None)) is None:
+        operands = [*arguments, *options.values()]
+        if (tensor := next(_tensors_in(operands), None)) is None:
             raise BuildError(f"`{name}` has only PENDING operands, which belong to no graph. Use `b.op`.")
         b = Wiring(tensor.node.graph)
         with b.graph.transaction():
             first = len(b.graph.nodes)
-            result = caller(name)(b, *arguments, **options)
+            result = (complex_caller if ComplexTensor in map(type, operands) else caller)(name)(
+                b, *arguments, **options
+            )
             refuse_clashes(b.graph.nodes[first:])
             return result
 

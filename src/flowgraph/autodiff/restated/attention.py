@@ -68,7 +68,7 @@ def _attention(
     products = _times_shared(queries * attributes.get("scale", _usual_scale(queries)), keys.swapaxes(2, 3))
     capped = np.tanh(products / cap) * cap if (cap := attributes["softcap"]) else products
     masked = _masked(b, capped, mask, 0 if past_key is None else past_key.shape[2], lengths, attributes)
-    sees_nothing = masked.max(-1, keepdims=True) == -np.inf
+    sees_nothing = (masked == -np.inf).all(-1, keepdims=True)
     weights = np.where(sees_nothing, 0, b.op("Softmax", np.where(sees_nothing, 0, masked), axis=-1))
     y = _times_shared(ranked(b, weights, 4), values)
     shown = [products, capped, masked, weights][attributes["qk_matmul_output_mode"]]

@@ -82,7 +82,7 @@ def _roi_align(
         start, extent, size = boxes[1 - k], boxes[3 - k] - boxes[1 - k], np.shape(x)[2 + k]
         step = (extent if is_shifted else np.maximum(extent, 1)) / bins
         count = np.full_like(step, sampling_ratio) if sampling_ratio > 0 else np.ceil(step)
-        sample = count_to(b, np.maximum(count.max(), 1).astype("int64")).astype(x.dtype).reshape(-1, *[1] * (2 - 2 * k))
+        sample = count_to(b, count.max(initial=1).astype("int64")).astype(x.dtype).reshape(-1, *[1] * (2 - 2 * k))
         first = np.arange(bins, dtype=x.dtype).reshape(-1, *[1] * (3 - 2 * k))
         at = start + (first + (sample + 0.5) / np.maximum(count, 1)) * step
         taps = interpolation.clamped(interpolation.linear_taps(at.clip(0, (size - 1).astype(x.dtype))), size)
@@ -93,5 +93,9 @@ def _roi_align(
     if mode == "avg":
         y = np.where(counted[..., None], reduce(np.add, corners), 0).sum((2, 4)) / np.maximum(number, 1)
     else:
-        y = np.where(number > 0, np.where(counted[..., None], reduce(np.maximum, corners), -np.inf).max((2, 4)), 0)
+        y = np.where(
+            number > 0,
+            np.where(counted[..., None], reduce(np.maximum, corners), -np.inf).max((2, 4), initial=-np.inf),
+            0,
+        )
     return _channels_second(y)

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from flowgraph.builder.indexing import integers
-from flowgraph.builder.operands import Operand
+from flowgraph.builder.operands import Operand, holds_tensors
 from flowgraph.builder.promotion import as_tensor, astype, in_any_dtype, is_whole, kind, resolved
 from flowgraph.builder.routines.table import Lifted, caller, routine, rows
-from flowgraph.builder.routines.tools import Axis, axis_in, flat_unless, floats, rank, require
+from flowgraph.builder.routines.tools import Axis, axes_in, axis_in, flat_unless, floats, rank, require
 from flowgraph.builder.routines.ufuncs import truth
+from flowgraph.builder.sizes import settled_shape
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.dtypes import as_dtype, kind_of
 from flowgraph.ir.errors import BuildError
@@ -55,6 +56,16 @@ def _total(
     return result if initial is None else ufunc(result, _first(x, initial))
 
 
+def _unless_of_nothing(b: Wiring, extreme: Any, x: Any, axis: Axis) -> Any:
+    message = "an axis of length 0 has no extreme without an `initial` value"
+    if holds_tensors(axis) or settled_shape(x) is None:
+        sizes = np.shape(x) if axis is None else b.op("Gather", np.shape(x), integers(b, axis))
+        return require(b, extreme, sizes > 0, message)
+    for each in axes_in(x, axis) if x.ndim else ():
+        extreme = require(b, extreme, x.shape[each] > 0, message)
+    return extreme
+
+
 def _extreme(
     op: str, ufunc: np.ufunc, b: Wiring, x: Lifted, axis: Axis = None, *, keepdims: bool = False,
     initial: Operand = None, where: Operand = True,
@@ -62,7 +73,7 @@ def _extreme(
     if initial is None:
         if where is not True:
             raise BuildError("An extreme with `where` needs an `initial` value. Give one.")
-        return _reduce(op, b, x, axis, keepdims)
+        return _unless_of_nothing(b, _reduce(op, b, x, axis, keepdims), x, axis)
     first = _first(x, initial)
     return ufunc(_reduce(op, b, _only(b, x, where, first), axis, keepdims), first)
 

@@ -110,7 +110,10 @@ def _corrcoef(b: Wiring, x: Lifted, y: Lifted = None, rowvar: bool = True) -> An
 def _even_edges(b: Wiring, x: Any, count: Any, ends: Any) -> Any:
     if ends is None:
         numbers = floats(b, x)
-        ends = np.where(x.size == 0, 0, numbers.min()), np.where(x.size == 0, 1, numbers.max())
+        ends = (
+            np.where(x.size == 0, 0, numbers.min(initial=np.inf)),
+            np.where(x.size == 0, 1, numbers.max(initial=-np.inf)),
+        )
     dtype = np.result_type(x.dtype, *(each if is_weak(each) else as_tensor(b, each) for each in ends), 1.0)
     low, high = (as_tensor(b, each).astype(float if is_weak(each) else dtype) for each in ends)
     low = require(b, low, np.isfinite(high - low) & (low <= high) & (count > 0), "the bins have no finite range")

@@ -15,7 +15,7 @@ from flowgraph.ops.families.factorizations import LEAST_SQUARE, MOST_SWEEPS, wit
 
 def _peak(x: Any, axes: Any) -> Any:
     """What to divide by, so that no square overflows."""
-    peak = abs(x).max(axes, keepdims=True)
+    peak = abs(x).max(axes, keepdims=True, initial=0)
     return np.where(peak > 0, peak, 1)
 
 

@@ -28,7 +28,7 @@ def _position(items: Items, index: Value) -> Any:
 def grown(items: Items, positions: Value) -> Items:
     """The list, long enough to have the positions."""
     b = items.b
-    needed = b.size(positions) if counts_up(positions) else b.vector(-1, positions).max() + 1
+    needed = b.size(positions) if counts_up(positions) else b.op("ReduceMax", b.vector(-1, positions), keepdims=0) + 1
     return items.resized(b.op("Max", items.length, needed))
 
 

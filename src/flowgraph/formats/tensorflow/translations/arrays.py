@@ -9,8 +9,6 @@ from __future__ import annotations
 import re
 from typing import Any
 
-import numpy as np
-
 from flowgraph.formats.tensorflow.attributes import RESOURCE, VARIANT, dtype_of
 from flowgraph.formats.tensorflow.site import Site
 from flowgraph.formats.tensorflow.table import translates
@@ -48,7 +46,7 @@ def _for_reading(t: Site, handle: Value, flow: Value, indices: Value, dtype: str
     """The list to read, and the shape of its unset elements if only the handle knows that."""
     if not _is_gradient(handle):
         return _elements(t, handle, flow), None
-    zeros = t.op("flowgraph.ListNew", np.maximum(indices.max(), -1) + 1, dtype=dtype_of(dtype))
+    zeros = t.op("flowgraph.ListNew", indices.max(initial=-1) + 1, dtype=dtype_of(dtype))
     return t.op("flowgraph.ListSum", flow, zeros) if isinstance(flow.type, ListType) else zeros, handle
 
 

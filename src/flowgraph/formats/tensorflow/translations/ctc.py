@@ -18,7 +18,7 @@ def _sparse(t: Site, labels: Any, kept: Any, merges: bool) -> tuple[Any, Any, An
     counts, places = t.int64(kept), t.op("Transpose", t.op("NonZero", kept), perm=[1, 0])
     columns = t.op("GatherND", t.op("CumSum", counts, 1, exclusive=1), places)
     indices = t.op("Concat", places[:, :1], t.op("Unsqueeze", columns, [1]), axis=1)
-    return indices, t.op("GatherND", labels, places), t.vector(t.size(labels, 0), t.vector(0, counts.sum(1)).max())
+    return indices, t.op("GatherND", labels, places), t.vector(t.size(labels, 0), counts.sum(1).max(initial=0))
 
 
 @translates("CTCGreedyDecoder", outputs="decoded_indices decoded_values decoded_shape log_probability")
@@ -27,7 +27,7 @@ def _greedy(t: Site, scores: Value, lengths: Value, *, merge_repeated: bool = Fa
     lengths = t.provided(t.int64(lengths), (lengths <= steps).all(), "a length is more than the number of steps")
     within = t.count_to(steps) < t.op("Unsqueeze", lengths, [1])
     labels, blank = rows.argmax(2), blank_index + (t.size(scores, 2) if blank_index < 0 else 0)
-    cost = np.where(within, -rows.max(2), 0).sum(1, keepdims=True)
+    cost = np.where(within, -rows.max(2, initial=-np.inf), 0).sum(1, keepdims=True)
     return *_sparse(t, labels, within & (labels != blank), merge_repeated), cost
 
 

@@ -137,5 +137,5 @@ def _set_operation(t: Site, a: Value, b: Value, *, set_operation: str) -> Any:
     kept = is_first & choice("set_operation", set_operation, _SET_OPERATIONS)(*is_in)
     counts, places = t.int64(kept).cumsum(-1), t.op("Transpose", t.op("NonZero", kept), perm=[1, 0])
     indices = t.op("Concat", places[:, :-1], t.op("GatherND", counts, places)[:, None] - 1, axis=1)
-    shape = t.vector(t.sizes(items, 0, -1), np.maximum(counts.max(), 0))
+    shape = t.vector(t.sizes(items, 0, -1), counts.max(initial=0))
     return indices, t.cast(t.op("GatherND", items, places), t.dtype(a)), shape
