@@ -89,25 +89,28 @@ for op in ELEMENTWISE:
 SPRINKLES = {"nan": [nan, nan], "inf": [inf, -inf, inf, -inf], "zero": [0.0, -0.0] * 4}
 # By op, the changes for which TensorFlow's result is an accident of its algorithm.
 ACCIDENTS = {
-    # It depends on the order of comparisons with NaN, or on what a box without a finite area overlaps.
-    "TopKV2 unsorted_best MaxPool3D window_gradients functions": "nan-0",
-    "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5": "nan-0 inf-0",
-    "Lu Qr Svd inner_loops RGBToHSV HSVToRGB AdjustSaturation": "nan-0 inf-0 nan-1 inf-1",
-    "MaxPoolWithArgmax": "nan-0",
+    # A NaN wins in one place of a window, row or pixel, and loses in another. For MaxPool3D, so in vector lanes.
+    "TopKV2 unsorted_best functions MaxPool3D MaxPoolWithArgmax window_gradients RGBToHSV": "nan-0",
+    # So too for the NaN that it makes of infinities, among pivots, hues and beams.
+    "Lu inner_loops AdjustHue": "nan-0 inf-0",
+    "AdjustSaturation": "nan-0 inf-0 nan-1 inf-1",
     "LogMatrixDeterminant CTCBeamSearchDecoder inner_beams": "inf-0",
-    # It multiplies what is out of reach by zero.
-    "ScaleAndTranslate NonMaxSuppressionWithOverlaps": "nan-0 inf-0",
-    # It also never finishes turning by an infinite angle.
-    "AdjustHue": "nan-0 inf-0 nan-1 inf-1",
+    # The signs of columns are free where a pivot is zero, and the order of its reflections decides how far NaN spreads.
+    "Qr": "nan-0 inf-0 zero-0",
+    # Which parts of which bins they spoil depends on how a transform is factored.
+    "spectra": "nan-0 inf-0 nan-1 inf-1",
     # It solves NaN by zeros and no equations by uninitialized memory, and its factors decide which infinities cancel.
     "MatrixSolveLs": "nan-0 inf-0 inf-1 empty-batch",
-    # A pivot of -0 decides the sign of a reflection.
-    "Qr": "zero-0",
-    # It multiplies the channels outside the window by zero.
-    "LRN": "nan-0 inf-0",
-    # C++ leaves their conversion to an integer undefined. The other conversions are below.
+    # It casts an angle that is NaN to an integer, and never finishes turning by an infinite angle.
+    "AdjustHue": "nan-1 inf-1",
+    # An overlap that is no number neither keeps a box nor drops it, but multiplies its score by zero.
+    "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5": "nan-0 inf-0",
+    "NonMaxSuppressionWithOverlaps": "nan-0 inf-0",
+    # It multiplies what is outside a window by zero, and so spoils results that do not depend on it.
+    "ScaleAndTranslate LRN": "nan-0 inf-0",
+    # C++ leaves their conversion to an integer undefined, and it differs by vector lane. The others are below.
     "Cast": "nan-0 inf-0",
-    # It gives NaN and uninitialized memory, where we fail.
+    # Above a triangle of NaN it leaves uninitialized memory. The triangle is compared below.
     "Cholesky": "inf-0 zero-0",
     # It does not notice that the operands contradict each other.
     "FakeQuantWithMinMaxVars": "zero-2",
@@ -176,6 +179,14 @@ enter(
         for shape in [(0, -1), (-1, 0), (-1, 4), (0, -1, 2), (0, -1, 5)]
     ),
     applied("Reshape", floats(0, 0, 4), [0, -1]),
+)
+unfit = f32([[[1, 2], [2, 1]], [[4, 2], [2, 5]], [[0, 0], [0, 1]], [[1, 0], [0, -inf]], [[inf, 0], [0, 1]]])
+enter(
+    "unfit matrices",
+    lambda feed: tf.linalg.band_part(tf.linalg.cholesky(feed(unfit)), -1, 0),
+    applied("LogMatrixDeterminant", unfit),
+    applied("Qr", f32([[-0.0, 1], [1, 2]])),
+    lambda feed: tf.linalg.svd(feed(unfit), compute_uv=False),
 )
 enter("searches", *(applied(op, searched, 1) for op in ["ArgMax", "ArgMin", "Max", "Min"]))
 enter(

@@ -25,10 +25,10 @@ OF_VARIABLES = {name for name, entry in TABLE.items() if entry.function.func.__m
 # These reach outside a run. tests/capi/programs/tensorflow_calls.py compares them.
 OUTSIDE = {"ReadFile", "WriteFile", "Abort"}
 OUTSIDE |= OF_VARIABLES
-# Each of these families has a file of tests with its name, in tests/formats/tensorflow.
+# Each of these families has a file of tests with its name in tests/formats/tensorflow. Crosses are among strings.
 OF_FAMILY = {
     family: {name for name, entry in TABLE.items() if entry.function.func.__module__.endswith(f".{family}")}
-    for family in ("strings", "stateless", "lookups", "checkpoints")
+    for family in ("strings", "stateless", "lookups", "checkpoints", "crosses")
 }
 OUTSIDE = OUTSIDE.union(*OF_FAMILY.values())
 
@@ -294,8 +294,21 @@ for op in ["Sum", "Prod", "Max", "Min"]:
     case(f"UnsortedSegment{op}", whole, i32(0, 0, 2, 2, 2, 3), np.int32(4))
 for op in ["Sum", "Prod", "Max", "Min", "Mean"]:
     case(f"Segment{op}", x, i32(0, 0, 2))
-for op in ["SparseSegmentSum", "SparseSegmentMean"]:
+for op in ["SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN"]:
     case(op, x, i32(2, 0, 0, 1), i32(0, 0, 2, 2))
+
+
+def spectra(feed):
+    signal = feed(floats(2, 6))
+    halves = [raw.RFFT(input=signal, fft_length=[length]) for length in (5, 6)]
+    whole = raw.IFFT(input=raw.Complex(real=signal, imag=feed(floats(6))))
+    results = [raw.IRFFT(input=halves[1], fft_length=[length]) for length in (4, 7)]
+    return results + [
+        part(z) for z in (halves[0], raw.FFT(input=whole)) for part in (tf.math.real, tf.math.imag, tf.abs)
+    ], tf.math.angle(whole)
+
+
+custom("spectra", spectra)
 case("DynamicStitch", (i32(0, 3, 1), np.int32(2), i32([1])), (x, y[0], y[None, :1]))
 case("ParallelDynamicStitch", (i32(0, 3, 1), i32(2)), (x, y[:1]))
 case("DynamicPartition", cube, i32([0, 2, 2], [0, 0, 2]), num_partitions=3)
@@ -329,6 +342,28 @@ def window_gradients(feed, padding):
     return [*(tf.gradients(each**2, data)[0] for each in pools), *tf.gradients(convolved**2, filters)]
 
 
+def layer_gradients(feed, layer):
+    data, weights = shaped(feed, image), shaped(feed, floats(4))
+    return [each for each in tf.gradients(tf.sin(layer(data, weights)), [data, weights]) if each is not None]
+
+
+def normalised(data, weights):
+    operands = {"x": data, "scale": weights, "offset": -weights, "mean": tf.ones(4), "variance": tf.fill([4], 2.0)}
+    ops = [(raw.FusedBatchNorm, True), (raw.FusedBatchNormV2, False), (raw.FusedBatchNormV3, True)]
+    return sum(op(**operands, is_training=is_training)[0] for op, is_training in ops)
+
+
+LAYERS = {
+    "depthwise": lambda data, w: tf.nn.depthwise_conv2d(data, floats(3, 2, 4, 2) * w[:, None], [1, 2, 2, 1], "SAME"),
+    "volume": lambda data, w: tf.nn.conv3d(
+        tf.stop_gradient(data[:, None]), floats(1, 2, 3, 4, 4) * w, [1] * 5, "VALID"
+    ),
+    "bilinear": lambda data, w: tf.image.resize(data, [9, 4]),
+    "nearest": lambda data, w: tf.compat.v1.image.resize_nearest_neighbor(data, [3, 11], align_corners=True),
+    "normalised": normalised,
+}
+for label, layer in LAYERS.items():
+    custom(f"{label}_gradients", partial(layer_gradients, layer=layer))
 for padding in ["SAME", "VALID"]:
     custom("window_gradients", partial(window_gradients, padding=padding))
 case(

@@ -53,6 +53,10 @@ CASES = {
     "transposes that do not": (lambda b, x, k, p: x.transpose(1, 0, 2).transpose(0, 2, 1), ["Transpose"]),
     "an invalid transpose": (lambda b, x, k, p: b.op("Transpose", x, perm=[0, 1]), ["Transpose"]),
     "idle cast": (lambda b, x, k, p: b.op("Cast", x, to="float64"), []),
+    "bits there and back": (
+        lambda b, x, k, p: b.op("BitCast", b.op("BitCast", x, to="int64"), to="float64"),
+        ["BitCast"],
+    ),
     "casts that round": (lambda b, x, k, p: x.astype("float32").astype("float64"), ["Cast", "Cast"]),
     "cast of a weight": (lambda b, x, k, p: x + b.op("CastLike", np.ones((3, 3), "int8"), x).T, ["Add"]),
     "idle reshape": (lambda b, x, k, p: x.reshape(3, -1, 3), []),

@@ -14,7 +14,7 @@ from flowgraph.control.liveness import Liveness
 from flowgraph.ir.errors import Fault
 from flowgraph.ir.graph import Node
 from flowgraph.ir.node import VARIABLE
-from flowgraph.ops.variables import ASSIGN, BY_EDGES, BY_PROGRAM, assigned, declarations
+from flowgraph.ops.variables import BY_EDGES, BY_PROGRAM, CHANGES, assigned, declarations
 
 
 def undeclared(nodes: Sequence[Node], frames: Frames) -> Iterator[Fault]:
@@ -58,7 +58,7 @@ def unordered(
     def clash(first: Node, before: Node | Frame, second: Node, after: Node | Frame) -> bool:
         orders, both = {first.attributes["order"], second.attributes["order"]}, bits[before] | bits[after]
         return (
-            ASSIGN in (first.kind, second.kind)
+            not CHANGES.isdisjoint((first.kind, second.kind))
             and not follows[after] & bits[before]
             and (orders != {BY_PROGRAM} if strictly else BY_EDGES in orders)
             and logic.both(is_live(before), is_live(after)) != NEVER

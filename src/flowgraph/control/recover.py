@@ -32,6 +32,7 @@ from flowgraph.ir.graph import (
 )
 from flowgraph.ir.types import Type
 from flowgraph.ops.primitives import CHECK_PREDICATE_OP, lone_node
+from flowgraph.ops.variables import CLEAR
 
 Vars = list[Var | None]
 
@@ -138,6 +139,8 @@ class _FrameTasks:
                 self.add_child(item)
             elif item.kind == MERGE:
                 self.add_merge(item)
+            elif item.kind == CLEAR:
+                raise Unstructured(f"{item} leaves a variable without a value")
             else:
                 self.add_node(item)
 

@@ -32,7 +32,7 @@ from flowgraph.ir.graph import PLACEHOLDER, Node, Value
 from flowgraph.ops import draws
 from flowgraph.ops.folder import NO_FOLDER, Folder, grants
 from flowgraph.ops.primitives import PLACEHOLDER_OP
-from flowgraph.ops.variables import assigned, declarations, read_as_fed
+from flowgraph.ops.variables import assigned, declarations, fetched_late, read_as_fed
 from flowgraph.passes import optimise, thread_variables, to_text
 
 if TYPE_CHECKING:
@@ -82,6 +82,7 @@ class Plan:
         is_random = any(map(draws.is_random, self.part.graph.nodes))
         self.ranks = draws.ranks((also[0] if also else fetches[0].node).graph.nodes) if is_random else {}
         self.variables, self.changing = declarations(self.part.graph.nodes), assigned(self.part.graph.nodes)
+        self._late = fetched_late(self.part.fetches, self.changing)
         # Whether a run needs more than its feeds, or gives other than its results.
         self.has_state = bool(self.ranks or self.variables or self.gaps)
         self._netlist: Netlist | None = None
@@ -138,10 +139,15 @@ class Plan:
         plan, given = self.given(data, values := store.assigned)
         # Only the scheduler knows of variables without a value. That is the one run that initialises them.
         if any(each is None for each in given[len(data) :]):
-            return plan._on_scheduler(given, limits)
-        if plan._donated and plan._patches:
-            return plan._patches.run(partial(plan.run, given, limits), given, values, store.spares)
-        return plan.run(given, limits)
+            found = plan._on_scheduler(given, limits)
+        elif plan._donated and plan._patches:
+            found = plan._patches.run(partial(plan.run, given, limits), given, values, store.spares)
+        else:
+            found = plan.run(given, limits)
+        for position, variable in self._late.items():
+            if (new := found[len(self.part.fetches) + variable]) is not None:
+                found[position] = new.copy()
+        return found
 
     def filled(self, values: list[Any]) -> list[Any]:
         """With None for each node that was fetched."""

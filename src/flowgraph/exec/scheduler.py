@@ -33,7 +33,7 @@ from flowgraph.ir.graph import CONTROL_TRIGGER, EXIT, MERGE, NEXT_ITERATION, PLA
 from flowgraph.ir.node import VARIABLE
 from flowgraph.ir.trace import Path
 from flowgraph.ops.primitives import check_predicate
-from flowgraph.ops.variables import ASSIGN, HAS_VALUE
+from flowgraph.ops.variables import ASSIGN, CLEAR, HAS_VALUE
 
 if TYPE_CHECKING:
     from random import Random
@@ -200,6 +200,8 @@ class Run:
         self.has_turn = False
         if node.kind == HAS_VALUE:
             return bool_(name in self.variables)
+        if node.kind == CLEAR:
+            return bool_(self.variables.pop(name, None) is not None)
         if node.kind == ASSIGN:
             if tokens[1].dtype != declared.dtype or not declared.admits(tokens[1].shape):
                 raise kernel_failure(node, tokens[1:2], iteration.path(), ValueError(f"the tensor must be {declared}"))

@@ -24,7 +24,8 @@ class VariableStore(MutableMapping[str, Array]):
 
     def __init__(self, graph: Graph, assigned: Mapping[str, Array] | None = None) -> None:
         self._graph = graph
-        # The values that runs and users have given. It is replaced as a whole, so a reader needs no lock.
+        # The values that runs and users have given, or None for one that was cleared.
+        # It is replaced as a whole, so a reader needs no lock.
         self.assigned: Mapping[str, Array] = assigned or {}
         # Counts those replacements.
         self.version = 0
@@ -92,7 +93,7 @@ class VariableStore(MutableMapping[str, Array]):
             limits.check("", 0)
         try:
             values = run(self)
-            self.commit({name: new for name, new in zip(changing, values[-len(changing) :]) if new is not None})
+            self.commit(dict(zip(changing, values[-len(changing) :])))
         finally:
             self._lock.release()
         return values[: -len(changing)]

@@ -7,12 +7,12 @@ variable.
 
 An *access* names its variable in the attribute `variable`. Its first input comes from the Variable node, through any
 Enters and Switches, and only places it in a frame and a branch. Its attribute `order` says when it happens, as far as
-edges do not.
+edges do not. A fetch of a Variable node whose own `order` is late gives the value that the run leaves behind.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,9 @@ from flowgraph.ops.registry import OWN
 from flowgraph.ops.signatures import like_first_input, schema
 
 READ, ASSIGN, HAS_VALUE = "flowgraph.ReadVariable", "flowgraph.AssignVariable", "flowgraph.VariableHasValue"
-ACCESSES = frozenset({READ, ASSIGN, HAS_VALUE})
+CLEAR = "flowgraph.ClearVariable"
+CHANGES = frozenset({ASSIGN, CLEAR})
+ACCESSES = CHANGES | {READ, HAS_VALUE}
 # Only edges may order it. It happens in the order of the nodes. It goes first if it can. It goes last if it can.
 BY_EDGES, BY_PROGRAM, EARLY, LATE = ORDERS = ("edges", "program", "early", "late")
 
@@ -60,6 +62,9 @@ _add(
 )  # fmt: skip
 _add("ReadVariable", "start: T -> value: T", like_first_input, "The present value of a variable.")
 _add("AssignVariable", "start: T, value: T -> new: T", like_first_input, "Gives a variable a value, and passes it on.")
+_add(
+    "ClearVariable", "start -> had", lambda node: [TensorType(BOOL, ())], "Takes away the value of a variable, if any."
+)
 _add("VariableHasValue", "start -> answer", lambda node: [TensorType(BOOL, ())], "Whether a variable can be read.")
 
 
@@ -73,7 +78,14 @@ def declarations(nodes: Iterable[Node]) -> dict[str, Node]:
 
 
 def assigned(nodes: Iterable[Node]) -> list[str]:
-    return list(dict.fromkeys(node.attributes["variable"] for node in nodes if node.kind == ASSIGN))
+    return list(dict.fromkeys(node.attributes["variable"] for node in nodes if node.kind in CHANGES))
+
+
+def fetched_late(fetches: Iterable[Value], changing: Sequence[str]) -> dict[int, int]:
+    """For each fetch that is to give a variable's new value, its position and that of the variable in `changing`."""
+    attributes = [each.node.attributes if each.node.kind == VARIABLE else {} for each in fetches]
+    late = {position: each["variable"] for position, each in enumerate(attributes) if each.get("order") == LATE}
+    return {position: changing.index(name) for position, name in late.items() if name in changing}
 
 
 def declaration_behind(value: Value, through: Iterable[str] = ()) -> Node | None:

@@ -58,6 +58,15 @@ def _cast_to_the_same_dtype(earlier: Earlier, step: Apply, x: Var, *_: Var) -> V
     )
 
 
+@pattern("BitCast")
+def _of_a_bit_cast(earlier: Earlier, step: Apply, x: Var) -> Var | None:
+    """So the parts of a complex number come apart again, and export needs no complex tensor."""
+    maker = earlier.maker(x, "BitCast")
+    first = maker.inputs[0] if maker else None
+    is_undone = first is not None and getattr(first.type, "dtype", None) == step.node.outputs[0].dtype
+    return first if is_undone else None
+
+
 @pattern("CastLike")
 def _cast_like_a_known_dtype(earlier: Earlier, step: Apply, x: Var, like: Var) -> Block | None:
     if not isinstance(type_ := like.type, TensorType):

@@ -96,6 +96,8 @@ def set_attr(description, name, value):
     match value:
         case np.ndarray():
             checked("SetAttrTensor", description, name, to_tensor(value))
+        case Pointer():
+            checked("SetAttrTensor", description, name, value)
         case bool():
             call("SetAttrBool", description, name, value)
         case str():
@@ -288,10 +290,21 @@ def feeds():
 def seeded_draws():
     g = with_operands()
     g.add("RandomUniform", "random", g.constant("shape", [4]), dtype=FLOAT, seed=1, seed2=2)
-    first, second = g.run(["random"]), g.run(["random"])
-    yield first == second, g.run(["random"], session=g.new_session()) == first
-    g.add("NoOp", "edit")
-    yield g.run(["random"]) in (first, second)
+    yield g.run(["random"]), g.run(["random"]), g.run(["random"], session=g.new_session())
+    g.add("RandomUniformInt", "whole", "shape", g.constant("low", -5), g.constant("high", 99), seed=-1, seed2=2**40)
+    for op in "RandomStandardNormal", "TruncatedNormal":
+        g.add(
+            "Round",
+            op,
+            g.add(
+                "Mul",
+                f"{op}/large",
+                g.add(op, f"{op}/draw", "shape", dtype=DOUBLE, seed=3),
+                g.constant(f"{op}/scale", 1e6, "float64"),
+            ),
+        )
+    for shape in [4], [3, 7], [1]:
+        yield g.run(["random", "whole", "RandomStandardNormal", "TruncatedNormal"], {"shape": np.int32(shape)})
 
 
 def calling(number, op="PartitionedCall"):
@@ -668,6 +681,8 @@ def lists_between_runs():
         items = longer
         yield stack
     yield g.run([g.add("TensorListLength", "length", "empty")], {"empty": items})
+    g.add("Const", "kept", dtype=VARIANT, value=items)
+    yield g.run([g.add("TensorListStack", "kept_stack", "kept", "any", element_dtype=INT32)])
 
 
 def large_feeds():

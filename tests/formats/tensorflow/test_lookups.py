@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from tensorflow_ops import OF_FAMILY, raw
-from tensorflow_oracle import Recording, _as_array, _session, control_flow, tf, v1
+from tensorflow_oracle import Recording, _as_array, _session, control_flow, floats, tf, v1
 
 import flowgraph as fg
 
@@ -43,6 +43,18 @@ def runs(version, file):
     yield [op("LookupTableInsert", rows, ["cat", "dog"], [[1.0, 2.0], [3.0, 4.0]])]
     yield [find(rows, words, [-1.0, -2.0])]
     if version:
+        dense = op("MutableDenseHashTable", minus_one, np.int64(-2), value_dtype=tf.float32, initial_num_buckets=4)
+        # 11 finds its bucket taken, and the table has to grow.
+        yield [op("LookupTableInsert", dense, np.int64([-3, 3, 4, 11]), [1.0, 2.0, 3.0, 4.0])]
+        yield [find(dense, np.int64([11, 7]), 0.5), *op("LookupTableExport", dense, tf.int64, tf.float32)]
+        buckets = [v1.placeholder_with_default(x, None) for x in (np.int64([[-1], [5], [-1], [-1]]), floats(4, 1))]
+        yield [op("LookupTableImport", dense, *buckets)]
+        yield [find(dense, np.int64([11, 5]), 0.5), op("LookupTableSize", dense)]
+        dense = op("MutableDenseHashTable", "", "$", value_dtype=tf.int64, value_shape=[2])
+        yield [
+            op("LookupTableInsert", dense, ["cat", "8 bytes.", "more than sixteen bytes"], np.arange(6).reshape(3, 2))
+        ]
+        yield [find(dense, words[0], np.int64([7, 8])), *op("LookupTableExport", dense, tf.string, tf.int64)]
         yield [op("LookupTableRemove", rows, ["dog", "absent"])]
         yield [find(rows, words, [-1.0, -2.0])]
         counts = op("MutableHashTable", tf.int64, tf.int64)
@@ -76,7 +88,22 @@ def test_against_tensorflow(recorded, engine):
 
 
 def test_every_op_is_compared(recorded):
-    assert OF_FAMILY["lookups"] - recorded[0].ops() == set()
+    assert OF_FAMILY["lookups"] - recorded[0].ops() == {"MutableDenseHashTable"}
+
+
+def test_the_first_dense_table_which_tensorflow_no_longer_runs():
+    with tf.Graph().as_default() as graph:
+        table, key = (
+            raw.MutableDenseHashTable(empty_key=np.int64(0), value_dtype=tf.int64),
+            v1.placeholder(tf.int64, (), "key"),
+        )
+        raw.LookupTableInsert(table_handle=table, keys=key, values=np.int64(7), name="insert")
+        raw.LookupTableFind(table_handle=table, keys=np.int64([1, 2]), default_value=np.int64(-1), name="find")
+    session = fg.Session(Recording(graph.as_graph_def(), {}, {}).load())
+    session.run("insert", {"key": 2})
+    assert session.run("find").tolist() == [-1, 7]
+    with pytest.raises(fg.RunError, match="the empty and the deleted key are reserved"):
+        session.run("insert", {"key": 0})
 
 
 def test_mistakes_are_named(tmp_path):

@@ -18,6 +18,8 @@ def recorded():
         uses = [
             *(applied("StatelessRandomUniformV2", *state, dtype=each) for each in (tf.float16, tf.float32, tf.float64)),
             *(applied("StatelessRandomNormalV2", *state, dtype=each) for each in (tf.float32, tf.float64)),
+            *(applied("StatelessTruncatedNormalV2", *state, dtype=each) for each in (tf.float32, tf.float64)),
+            applied("StatelessTruncatedNormal", i32(9, 11), seed),
             applied("StatelessRandomUniformIntV2", *state, np.int32(-(2**31)), np.int32(2**30)),
             # Its counter carries into the higher word.
             applied("StatelessRandomUniformV2", shape, key, np.uint64([2**64 - 2, 5]), 3),

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
-from tensorflow_ops import OF_FAMILY, applied, i32
+from tensorflow_ops import OF_FAMILY, applied, i32, raw
 from tensorflow_oracle import record, tf, with_open_shapes
 
 import flowgraph as fg
@@ -73,6 +73,21 @@ def parsed(feed, x):
     return tf.nest.flatten(tf.io.parse_example(tf.ensure_shape(feed(x), x.shape), FEATURES), expand_composites=True)
 
 
+def crosses(feed):
+    sparse = [tf.SparseTensor(feed(places), feed(values), feed(np.int64([4, 3]))) for values in (words, ids - 3)]
+    dense = [feed(np.arange(8).reshape(4, 2)), feed(strings("a", "", "ü", "b").reshape(4, 1))]
+    made = [
+        tf.sparse.cross_hashed([*sparse, *dense]),
+        tf.sparse.cross_hashed(dense, 7, 5),
+        tf.sparse.cross(sparse, separator="+"),
+    ]
+    texts = {"hashed_output": False, "num_buckets": 0, "hash_key": 0, "out_type": tf.string, "internal_type": tf.string}
+    return [
+        *map(as_parts, made),
+        raw.SparseCross(indices=[], values=[], shapes=[], dense_inputs=dense[1:] * 2, **texts),
+    ]
+
+
 CASES = {
     "examples": [
         *(partial(parsed, x=x) for x in (examples, examples[:1].reshape(()), nothing)),
@@ -87,6 +102,7 @@ CASES = {
             dense_shapes=[[2]],
         ),
     ],
+    "crosses": [crosses],
     "sparse": [
         applied("SparseFillEmptyRows", places[::-1], words, np.int64([6, 3]), "?"),
         applied("SparseFillEmptyRows", places[:0], ids[:0], np.int64([2, 3]), np.int64(9)),
@@ -216,7 +232,9 @@ def test_against_tensorflow(name):
 
 
 def test_every_op_is_compared():
-    assert OF_FAMILY["strings"] - {op for name in CASES for op in recorded(name).ops()} == set()
+    assert (OF_FAMILY["strings"] | OF_FAMILY["crosses"]) - {
+        op for name in CASES for op in recorded(name).ops()
+    } == set()
 
 
 @pytest.mark.parametrize(

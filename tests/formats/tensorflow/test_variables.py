@@ -66,6 +66,26 @@ def gathers_and_scatters(resource):
     return [[*map(tf.identity, news), *gathers]]
 
 
+def fetched_with_its_update(resource):
+    v = variable([1.0, 2.0], resource)
+    return [[v._variable, v1.train.GradientDescentOptimizer(0.25).minimize(v * v)]] * 2
+
+
+def temporaries(_):
+    total = tf.raw_ops.TemporaryVariable(shape=[0], dtype=tf.float32, var_name="total")
+    total = tf.raw_ops.Assign(ref=total, value=[1.0, 2.0], validate_shape=False)
+    with tf.control_dependencies([tf.raw_ops.AssignAdd(ref=total, value=[x, x]) for x in (10.0, 100.0)]):
+        return [tf.raw_ops.DestroyTemporaryVariable(ref=total, var_name="total")] * 2
+
+
+def destroyed(_):
+    handle = tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[], shared_name="brief")
+    exists, destroy = tf.raw_ops.VarIsInitializedOp(resource=handle), tf.raw_ops.DestroyResourceOp(resource=handle)
+    assign = tf.raw_ops.AssignVariableOp(resource=handle, value=7)
+    read = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int32)
+    return [destroy, assign, [exists, read], destroy, exists, assign, read]
+
+
 def a_function_that_assigns(resource):
     v = variable([1.0, 2.0], resource)
 
@@ -95,6 +115,21 @@ def test_unordered_reads_come_first_and_the_check_names_them():
     assert [name.partition("/")[0] for name in fault.nodes] == ["look", "up"]
 
 
+def sparse_updates_in_a_branch_of_a_loop(resource):
+    table, rows = variable(floats(4, 3), resource), tf.constant([[2, 2, 0], [1, 1, 1], [3, 0, 3]])
+    optimiser, accum = (
+        tf.raw_ops.ResourceSparseApplyAdagrad if resource else tf.raw_ops.SparseApplyAdagrad,
+        variable(np.ones((4, 3), "f"), resource),
+    )
+    handles = {"var": table.handle, "accum": accum.handle} if resource else {"var": table, "accum": accum}
+
+    def step(i):
+        with tf.control_dependencies([optimiser(**handles, lr=0.1, grad=floats(3, 3), indices=rows[i])]):
+            return i + 1
+
+    return [tf.while_loop(lambda i: i < 3, lambda i: tf.cond(tf.equal(i, 1), lambda: i + 1, lambda: step(i)), [0])]
+
+
 def applied(name, **attrs):
     """One Apply op on fresh variables, with a different number for each of its scalars."""
     operands = {}
@@ -105,8 +140,8 @@ def applied(name, **attrs):
             made = variable(abs(start) + 9 * (each.name == "ms") if is_squares else start, not each.is_ref)
             operands[each.name] = made if each.is_ref else made.handle
         else:
-            grad = floats(2 if "Sparse" in name else 4, 3, seed=99)
-            special = {"grad": grad, "delta": grad, "indices": [3, 1], "global_step": 2, "lr_power": -0.5}
+            grad = floats(6 if "Sparse" in name else 4, 3, seed=99)
+            special = {"grad": grad, "delta": grad, "indices": [3, 1, 3, 0, 3, 1], "global_step": 2, "lr_power": -0.5}
             operands[each.name] = special.get(each.name, 0.07 * position)
     return tf.group(getattr(tf.raw_ops, name)(**operands, **attrs))
 
@@ -128,9 +163,7 @@ def training_with_embeddings_and_adam(resource):
     return [step, step, loss]
 
 
-@pytest.mark.parametrize(
-    ("indices", "rows", "problem"), [([1, 1], 2, "named twice"), ([0, 1], 1, "one shape|must be float32")]
-)
+@pytest.mark.parametrize(("indices", "rows", "problem"), [([1, 4], 2, "4"), ([0, 1], 1, "one gradient for each index")])
 def test_a_sparse_update_that_does_not_fit_fails(indices, rows, problem):
     with tf.Graph().as_default() as graph:
         var, accum = (variable(floats(4, 3), True).handle for _ in range(2))
@@ -148,9 +181,16 @@ EVERY_ENGINE = ("scheduler", "python", "native")
 CASES = {
     **{
         f"{build.__name__}-{kind}": (build, kind == "resource", 1, EVERY_ENGINE)
-        for build in (assignments, loops_and_branches, gathers_and_scatters, training_with_embeddings_and_adam)
+        for build in (
+            assignments,
+            loops_and_branches,
+            gathers_and_scatters,
+            training_with_embeddings_and_adam,
+            sparse_updates_in_a_branch_of_a_loop,
+        )
         for kind in ("reference", "resource")
     },
+    **{build.__name__: (build, False, 1, EVERY_ENGINE) for build in (fetched_with_its_update, temporaries, destroyed)},
     "functional_loop": (loops_and_branches, True, 2, EVERY_ENGINE),
     "function": (a_function_that_assigns, True, 2, EVERY_ENGINE),
     **{
@@ -187,3 +227,11 @@ def test_against_tensorflow(name):
 
 def test_every_op_of_variables_is_compared():
     assert OF_VARIABLES - {op for name in CASES for op in Recording(recorded(name)[0], {}, {}).ops()} == set()
+
+
+def test_an_exported_reference_has_its_new_value(tmp_path):
+    graphdef, (initialiser, fetches, *_), (_, (wanted, _), *_) = recorded("fetched_with_its_update")
+    session = fg.Session(read_graphdef(graphdef.SerializeToString(), text=False))
+    session.run(initialiser)
+    fg.save(session, tmp_path / "step.onnx", outputs=fetches)
+    np.testing.assert_allclose(fg.Session(fg.load(tmp_path / "step.onnx")).run(None, {})[0], wanted)

@@ -13,10 +13,11 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from flowgraph.capi import values
 from flowgraph.capi.bridge import Refusal
-from flowgraph.capi.dropin.graphs import VARIANT, NodeDefs, data_inputs, parsed_as
+from flowgraph.capi.dropin.graphs import VARIANT, NodeDefs, as_attrs, data_inputs, list_type, parsed_as
 from flowgraph.capi.table import Code
 from flowgraph.capi.values import Datum
 from flowgraph.formats.tensorflow import TABLE, NodeDef
+from flowgraph.formats.tensorflow.list_constants import ListConstant
 from flowgraph.formats.tensorflow.messages import AttrValue
 from flowgraph.ir.arrays import bytes_of, string_of
 from flowgraph.ir.errors import suggest
@@ -83,10 +84,18 @@ def _text(data: memoryview) -> str:
 
 
 def tf_set_tensor(node: Any, name: str, in_list: int, tensor: Datum) -> None:
+    _set(node.attr[name], in_list, "tensor", [_tensor_fields(tensor)])
+
+
+def _tensor_fields(tensor: Datum) -> dict[str, Any]:
+    if type(tensor.data) is list:
+        dtype, shape = (AttrValue(**each) for each in as_attrs(list_type(tensor).element))
+        variant = ListConstant(dtype.type, shape.shape, tensor.data).variant(lambda item: _tensor_fields(Datum(item)))
+        return {"dtype": VARIANT, "tensor_shape": {}, "variant_val": [variant]}
     dtype, array = values.tensor_dtype(tensor), tensor.data
     strings = array.dtype.hasobject
     elements = {"string_val": list(map(bytes_of, array.flat))} if strings else {"tensor_content": array.tobytes()}
-    _set(node.attr[name], in_list, "tensor", [{"dtype": dtype, "tensor_shape": _shape(array.shape), **elements}])
+    return {"dtype": dtype, "tensor_shape": _shape(array.shape), **elements}
 
 
 def tf_finish(graph: NodeDefs, node: Any) -> int:

@@ -119,15 +119,24 @@ class NodeDefs:
         return str(stand_in.name)
 
 
+def list_type(feed: Datum) -> ListType:
+    """What the run that gave a list knew of it."""
+    if isinstance(feed.declared, ListType):
+        return feed.declared
+    if (item := next((each for each in feed.data if each is not None), None)) is None or type(item) is not np.ndarray:
+        raise Refusal(f"{feed.name!r} gave a variant that is no list of a known dtype, and it cannot be used again.")
+    return ListType(TensorType(item.dtype))
+
+
 def placeholder_for(tensor: str, type_: Type) -> Any:
     """A NodeDef to stand in for a tensor. Its name has a ^, as no name of the program's does."""
-    attr = dict(zip(("dtype", "shape"), _as_attrs(type_)))
+    attr = dict(zip(("dtype", "shape"), as_attrs(type_)))
     if isinstance(type_, ListType) and isinstance(type_.element, TensorType):
-        attr |= zip((ELEMENT_DTYPE, ELEMENT_SHAPE), _as_attrs(type_.element))
+        attr |= zip((ELEMENT_DTYPE, ELEMENT_SHAPE), as_attrs(type_.element))
     return NodeDef(name="{}^{}".format(*split(tensor)), op="Placeholder", attr=attr)
 
 
-def _as_attrs(type_: Type) -> tuple[dict[str, Any], dict[str, Any]]:
+def as_attrs(type_: Type) -> tuple[dict[str, Any], dict[str, Any]]:
     dtype, rank, sizes = described(type_)
     return {"type": dtype}, {"shape": {"unknown_rank": rank < 0, "dim": [{"size": size} for size in sizes]}}
 

@@ -12,7 +12,7 @@ import numpy as np
 from flowgraph.builder import GraphBuilder
 from flowgraph.capi import sessions, values
 from flowgraph.capi.bridge import Refusal
-from flowgraph.capi.dropin.graphs import VARIANT, NodeDefs, placeholder_for, split
+from flowgraph.capi.dropin.graphs import VARIANT, NodeDefs, list_type, placeholder_for, split
 from flowgraph.capi.values import Datum
 from flowgraph.exec.limits import MOST_THREADS
 from flowgraph.exec.series import Series
@@ -21,7 +21,7 @@ from flowgraph.exec.variables import VariableStore
 from flowgraph.formats.tensorflow import GraphDef, graph_from
 from flowgraph.formats.tensorflow.attributes import type_name
 from flowgraph.ir.graph import Value
-from flowgraph.ir.types import ListType, TensorType, Type
+from flowgraph.ir.types import TensorType, Type
 from flowgraph.ops.folder import UNCONFINED
 
 # A shared session outlives its users, so it takes no graph or feed that would have it keep much memory.
@@ -63,7 +63,7 @@ class Runner:
                 return shared
             self.sessions[cuts] = shared
         if cuts not in self.sessions:
-            graph = graph_from(_with_cuts(self.graph.graphdef, cuts))
+            graph = graph_from(_with_cuts(self.graph.graphdef, cuts), keeps_generators=True)
             self.sessions[cuts] = Session(graph, folder=UNCONFINED, threads=self.threads)
             self.sessions[cuts].series = self.series
             if self.variables is None:
@@ -123,15 +123,6 @@ def _loosened(value: Value, feed: Any) -> TensorType | None:
     )
 
 
-def _list_type(feed: Datum) -> ListType:
-    """What the run that gave a list knew of it."""
-    if isinstance(feed.declared, ListType):
-        return feed.declared
-    if (item := next((each for each in feed.data if each is not None), None)) is None or type(item) is not np.ndarray:
-        raise Refusal(f"{feed.name!r} gave a variant that is no list of a known dtype, and it cannot be fed.")
-    return ListType(TensorType(item.dtype))
-
-
 def _add_targets(session: Session, fetches: list[str]) -> None:
     """Lets a target `^name` be fetched, which runs that node and gives nothing of interest."""
     with session.graph.lock:
@@ -157,7 +148,7 @@ def _route(runner: Runner, names: list[str], fed: list[Datum], fetches: list[str
             raise Refusal(
                 f"The feed for {name!r} must be {type_name(wanted)}, but it is {type_name(given)}. Convert it."
             )
-        if (type_ := _list_type(feed) if is_list else _loosened(session.graph.value(name), feed.data)) is not None:
+        if (type_ := list_type(feed) if is_list else _loosened(session.graph.value(name), feed.data)) is not None:
             cuts.append(Replaced(name, type_))
         is_lasting = is_lasting and not is_list and session.graph.value(name).constant is None
     if cuts:

@@ -182,11 +182,15 @@ def _lower_part(x: Matrix) -> Matrix:
 
 
 @rule("flowgraph.Cholesky")
-def _cholesky(a: Tensor) -> Tensor:
+def _cholesky(a: Tensor, *, or_nan: int = 0) -> Tensor:
     size, batch = _side(a), a.shape[:-2]
     with nest() as n:
         result, is_definite = n.output(a.dtype, a.shape), n.output(BOOL, ())
         upper = matrix(n.output(FLOAT64, [size, size]))
+
+        def found(row: Size, column: Size) -> Expr:
+            return where(is_definite[()], upper(column, row), math.nan)
+
         n.set(is_definite[()], True)
         for at in n.positions(batch):
             copy(n, [size, size], upper, transposed(_lower_part(matrix(a, at, batch))))
@@ -196,10 +200,13 @@ def _cholesky(a: Tensor) -> Tensor:
                     above, row = shifted(rest, 0, k), shifted(rest, k, k)
                     _subtract(n, 1, width - k, k, row, transposed(above), above)
                     n.set(is_definite[()], is_definite[()] & ~(row(0, 0) <= 0))
-                    _divide(n, row, 0, width - k, sqrt(row(0, 0)))
+                    n.set(row(0, 0), sqrt(row(0, 0)))
+                    _divide(n, shifted(row, 0, 1), 0, width - k - 1, row(0, 0))
                 for first, rows in _blocks(n, maximum(width - _BLOCK, 0)):
                     above, corner = shifted(rest, 0, first + _BLOCK), shifted(rest, first + _BLOCK, first + _BLOCK)
                     _subtract(n, rows, width - first - _BLOCK, _BLOCK, corner, transposed(above), above)
-            copy(n, [size, size], matrix(result, at, batch), _lower_part(transposed(upper)))
+            copy(n, [size, size], matrix(result, at, batch), _lower_part(found if or_nan else transposed(upper)))
+            if or_nan:
+                n.set(is_definite[()], True)
     check(is_definite[()], "Matrix is not positive definite")
     return result

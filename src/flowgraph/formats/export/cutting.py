@@ -20,7 +20,7 @@ from flowgraph.ir.graph import PLACEHOLDER, Graph, Node, Value
 from flowgraph.ir.types import ListType, OpaqueType, TensorType, is_known
 from flowgraph.ops.primitives import PLACEHOLDER_OP
 from flowgraph.ops.registry import lookup
-from flowgraph.ops.variables import assigned, declarations, read_as_fed
+from flowgraph.ops.variables import assigned, declarations, fetched_late, read_as_fed
 from flowgraph.passes import thread_variables
 
 Keys = Sequence[Value | str] | None
@@ -87,6 +87,9 @@ def _thread_variables(program: Program, part: Graph) -> list[Input]:
         else:
             raise FileError(f"the variable {name!r} has no value. Give it one in a session, and save the session.")
     thread_variables(program, starts, changing)
+    results = program.block.results
+    for position, variable in fetched_late(part.outputs, changing).items():
+        results[position] = results[variable - len(changing)]
     return [Input(name, initial[name], is_kept=True, is_allowed=True) for name in changing]
 
 

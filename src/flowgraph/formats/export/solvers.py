@@ -68,5 +68,7 @@ def _cholesky(b: Draft, node: Node) -> Any:
         column = np.where(places[:, None] < k, 0, column / np.sqrt(_row(b, column, k)))
         return np.where(places == k, column, matrix - column * column[..., None, :, 0])
 
-    lower = _for_each_column(b, size, node.input(0), reduce)
+    lower: Any = _for_each_column(b, size, node.input(0), reduce)
+    if node.attributes.get("or_nan"):
+        lower = np.where(np.isnan(lower).any((-2, -1), keepdims=True), np.nan, lower)
     return np.where(places[:, None] < places, 0, lower)

@@ -56,7 +56,10 @@ def shape_of(proto: Any) -> Shape | None:
 
 
 class AttrDecoder:
-    """Turns the attrs of one file into Python values. A type becomes its `type_name`, and a function its name."""
+    """Turns the attrs of one file into Python values. A type becomes its `type_name`, and a function its name.
+
+    A variant stays a message.
+    """
 
     def __init__(self) -> None:
         self._repeated_bytes = 0
@@ -76,7 +79,7 @@ class AttrDecoder:
             case "shape":
                 return shape_of(item)
             case "tensor":
-                return self.tensor(item)
+                return item if type_name(item.dtype) == VARIANT else self.tensor(item)
             case "func":
                 return item.name
             case "placeholder":

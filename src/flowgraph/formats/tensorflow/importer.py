@@ -31,17 +31,21 @@ _NEVER_OUTPUTS = frozenset({"Const", "Placeholder", "PlaceholderWithDefault", "E
 _OpenInput = tuple[Record, int, Node, int]
 
 
-def graph_from(graphdef: Any) -> Graph:
-    """The graph of a GraphDef message. Each TensorFlow tensor keeps its name."""
+def graph_from(graphdef: Any, *, keeps_generators: bool = False) -> Graph:
+    """The graph of a GraphDef message. Each TensorFlow tensor keeps its name.
+
+    If it `keeps_generators`, seeded random ops give TensorFlow's own numbers. Each then has a variable for its place in
+    the series, so that runs take turns, and an exported graph would have to be fed that place.
+    """
     library, distrusted = Library(graphdef), set[str]()
     for _ in range(_ATTEMPTS_WITH_ASSUMPTIONS):
-        importer = Importer(library, distrusted.__contains__)
+        importer = Importer(library, distrusted.__contains__, keeps_generators)
         graph = importer.build()
         mistaken = {name for name, fact, assumed in importer.assumptions if fact() != assumed}
         if not mistaken:
             return graph
         distrusted |= mistaken
-    return Importer(library, lambda name: True).build()
+    return Importer(library, lambda name: True, keeps_generators).build()
 
 
 @define(eq=False)
@@ -73,13 +77,15 @@ def _unread(main: Invocation) -> list[Value]:
 
 
 class Importer:
-    def __init__(self, library: Library, distrusts: Callable[[str], bool]) -> None:
-        self.library, self.distrusts = library, distrusts
+    def __init__(self, library: Library, distrusts: Callable[[str], bool], keeps_generators: bool) -> None:
+        self.library, self.distrusts, self.keeps_generators = library, distrusts, keeps_generators
         self.builder = GraphBuilder()
         self.graph = self.builder.graph
         self.assumptions: list[tuple[str, Callable[[], Any], Any]] = []
         # The tensors that stand for reference variables.
         self.references: set[Value] = set()
+        # How TensorFlow lays out each dense table, by the variable of its keys.
+        self.layouts: dict[str, Any] = {}
 
     def build(self) -> Graph:
         main = Invocation(self.library.main)

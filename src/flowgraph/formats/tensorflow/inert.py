@@ -27,7 +27,7 @@ _ROWS = [
     (_CONVOLUTIONS, "use_cudnn_on_gpu"),
     ("MatMul", "grad_a grad_b"),
     ("BatchMatMul BatchMatMulV2 BatchMatMulV3", "grad_x grad_y"),
-    ("SparseSegmentSum SparseSegmentMean", "sparse_gradient"),
+    ("SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN", "sparse_gradient"),
     ("PartitionedCall StatefulPartitionedCall", "config config_proto executor_type"),
     ("StackPush StackPushV2", "swap_memory"),
     # They are names and messages.

@@ -88,7 +88,9 @@ _MESSAGES = {
     "Dim": "1 size int64, 2 name string",
     "TensorProto": "1 dtype DataType, 2 tensor_shape TensorShapeProto, 4 tensor_content bytes, 5 float_val *float, "
     "6 double_val *double, 7 int_val *int32, 8 string_val *bytes, 9 scomplex_val *float, 10 int64_val *int64, "
-    "11 bool_val *bool, 12 dcomplex_val *double, 13 half_val *int32, 16 uint32_val *uint32, 17 uint64_val *uint64",
+    "11 bool_val *bool, 12 dcomplex_val *double, 13 half_val *int32, 16 uint32_val *uint32, 17 uint64_val *uint64, "
+    "15 variant_val *VariantTensorDataProto",
+    "VariantTensorDataProto": "1 type_name string, 2 metadata bytes, 3 tensors *TensorProto",
     "FunctionDefLibrary": "1 function *FunctionDef",
     "FunctionDef": "1 signature OpDef, 3 node_def *NodeDef, 4 ret {}string, 5 attr {}AttrValue, 6 control_ret {}string",
     "OpDef": "1 name string, 2 input_arg *ArgDef, 3 output_arg *ArgDef, 17 is_stateful bool, 20 control_output *string",
@@ -166,5 +168,6 @@ SavedTensorSlices = _message_class("SavedTensorSlices")
 AttrValue = _message_class("AttrValue")
 FunctionDef = _message_class("FunctionDef")
 TrackableObjectGraph = _message_class("TrackableObjectGraph")
+TensorShapeProto = _message_class("TensorShapeProto")
 GraphDef = _message_class("GraphDef")
 NodeDef = _message_class("NodeDef")

@@ -19,7 +19,7 @@ from flowgraph.ops.variables import ASSIGN, EARLY, LATE, READ, declaration_behin
 TAKEN = dict.fromkeys(["RefIdentity", "RefSwitch", "RefEnter", "RefExit", "RefNextIteration"], 1) | {
     "RefMerge": 1 << 30
 }
-_SOURCES = frozenset({"Variable", "VariableV2"})
+_SOURCES = frozenset({"Variable", "VariableV2", "TemporaryVariable"})
 
 
 def access(t: Site, kind: str, handle: Value, *operands: Any, order: str, control: Sequence[Node] = ()) -> Any:
@@ -53,6 +53,6 @@ def note_references(t: Site, inputs: Sequence[Value], outputs: Sequence[Value]) 
     """A tensor that is only passed on shares the variable's memory in TensorFlow, and so shows later updates."""
     op, known = t.record.op, t.importer.references
     passes_on = op in ("Identity", "Switch") or (op == "Enter" and t.attr("is_constant"))
-    takes = op in TAKEN and op not in ("IsVariableInitialized", "CountUpTo")
+    takes = op in TAKEN and op not in ("IsVariableInitialized", "CountUpTo", "DestroyTemporaryVariable")
     if op in _SOURCES or ((passes_on or takes) and not known.isdisjoint(inputs[: TAKEN.get(op, 1)])):
         known.update(outputs[: 1 + op.endswith("Switch")])

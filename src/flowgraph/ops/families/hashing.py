@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from flowgraph.ir.graph import Node
 from flowgraph.ir.op import Trait
 from flowgraph.ir.types import Type
@@ -14,6 +16,7 @@ from flowgraph.ops.signatures import own_op
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 _LOW = 0xFFFFFFFF
+_PIECE = 8192
 
 
 def _two_words(node: Node) -> list[Type]:
@@ -43,8 +46,18 @@ decomposition("Threefry", domain=OWN)(lambda b, *words: threefry(*words))
     "Philox", "key: T, low: T, high: T -> y0: T, y1: T, y2: T, y3: T", lambda node: elementwise_type(node) * 4,
     traits=Trait.SAFE, T=frozenset({"uint64"}),
 )  # fmt: skip
-def philox(key: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
+def philox(key: Any, low: Any, high: Any) -> tuple[Any, ...]:
     """Philox-4x32 with 10 rounds, of each counter of 128 bits under a key. Each output has 32 bits."""
+    flags: Any = ["buffered", "external_loop", "zerosize_ok"]
+    # A hundred passes over each piece while it is in the cache are several times faster than over the whole.
+    with np.nditer([key, low, high, *[None] * 4], flags, order="C", buffersize=_PIECE) as pieces:
+        for piece in pieces:
+            for result, word in zip(piece[3:], _philox_rounds(*piece[:3])):
+                result[...] = word
+        return tuple(pieces.operands[3:])
+
+
+def _philox_rounds(key: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
     key0, key1, x0, x1, x2, x3 = (half for word in (key, low, high) for half in (word & _LOW, word >> 32))
     for _ in range(10):
         first, second = x0 * 0xD2511F53, x2 * 0xCD9E8D57
@@ -53,4 +66,4 @@ def philox(key: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
     return x0, x1, x2, x3
 
 
-decomposition("Philox", domain=OWN)(lambda b, *words: philox(*words))
+decomposition("Philox", domain=OWN)(lambda b, *words: _philox_rounds(*words))

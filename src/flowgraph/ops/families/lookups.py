@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.ir.arrays import Array, string_of
+from flowgraph.ir.arrays import Array, bytes_of, string_of
 from flowgraph.ir.dtypes import INT64, STRING
 from flowgraph.ir.graph import Node
 from flowgraph.ir.types import TensorType, Type
@@ -15,6 +15,7 @@ from flowgraph.ops.signatures import STRINGS, own_op
 
 # What stands for a column of a text file that is none.
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
+_MURMUR, _WORD = 0xC6A4A7935BD1E995, 2**64 - 1
 
 
 @own_op("FindKeys", "keys: K, wanted: K -> rows", lambda node: [TensorType(INT64, node.input(1).static_shape)])
@@ -42,6 +43,37 @@ def sort_keys(keys: Array, values: Array, *, must_agree: int = 0) -> tuple[Array
         if len(clashes := np.nonzero((values != values[lasts]) & (lasts != np.arange(len(keys))))[0]):
             raise ValueError(f"the key {keys.tolist()[clashes[0]]!r:.80} is given two different values")
     return distinct, rows
+
+
+def _murmur(data: bytes) -> int:
+    """MurmurHash64A, with TensorFlow's seed."""
+    whole = len(data) & ~7
+    state = 0xDECAFCAFFE ^ len(data) * _MURMUR & _WORD
+    for start in range(0, whole, 8):
+        word = int.from_bytes(data[start : start + 8], "little") * _MURMUR & _WORD
+        state = (state ^ (word ^ word >> 47) * _MURMUR) * _MURMUR & _WORD
+    if data[whole:]:
+        state = (state ^ int.from_bytes(data[whole:], "little")) * _MURMUR & _WORD
+    state = (state ^ state >> 47) * _MURMUR & _WORD
+    return state ^ state >> 47
+
+
+@own_op("PlaceKeys", "keys -> rows", lambda node: [TensorType(INT64, (None,))])
+def place_keys(keys: Array, *, fewest: int, load: float) -> Array:
+    """For each bucket of a dense table of TensorFlow, the position of the key that it holds, or -1."""
+    if fewest < 4 or fewest & (fewest - 1) or not 0 < load < 1:
+        raise ValueError("the number of buckets must be a power of two from 4 on, and the load between 0 and 1")
+    count = fewest
+    while len(keys) > count * load:
+        count *= 2
+    rows = np.full(count, -1, INT64)
+    for row, key in enumerate(keys.tolist()):
+        bucket, step = (_murmur(bytes_of(key)) if isinstance(key, str) else key) % count, 0
+        while rows[bucket] >= 0:
+            step += 1
+            bucket = (bucket + step) % count
+        rows[bucket] = row
+    return rows
 
 
 @file_op("ReadColumns", "name: S -> keys: S, values: S", lambda node: [TensorType(STRING, (None,))] * 2, S=STRINGS)

@@ -47,6 +47,14 @@ def solve_triangle(a: Array, b: Array, *, upper: int = 0) -> Array:
 
 
 @own_op("Cholesky", "a: T -> lower: T", like_first_input, T=LAPACK_FLOATS)
-def cholesky(a: Array) -> Array:
-    """The triangle for which `lower @ lower.T` is the positive definite `a`. Only the lower half of `a` is read."""
-    return np.linalg.cholesky(a)
+def cholesky(a: Array, *, or_nan: int = 0) -> Array:
+    """The triangle for which `lower @ lower.T` is the positive definite `a`. Only the lower half of `a` is read.
+
+    Another matrix fails or, with `or_nan`, gives a triangle of NaN.
+    """
+    try:
+        return np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        if not or_nan or a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+            raise
+    return np.stack([cholesky(each, or_nan=1) for each in a]) if a.ndim > 2 else np.tril(np.full_like(a, np.nan))

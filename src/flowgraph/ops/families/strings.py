@@ -180,7 +180,10 @@ def parse_numbers(x: Array, *, dtype: int) -> Array:
 
 @own_op("HashStrings", "x: S -> buckets", _each(INT64), S=STRINGS)
 def hash_strings(x: Array, *, buckets: int, key: tuple[int, ...] = ()) -> Array:
-    """The FarmHash fingerprint of each string or, with a `key` of two integers, its SipHash, modulo `buckets`."""
+    """The FarmHash fingerprint of each string or, with a `key` of two integers, its SipHash, modulo `buckets`.
+
+    With 0 buckets it gives all 64 bits.
+    """
     import farmhash
     import siphash24
 
@@ -189,7 +192,7 @@ def hash_strings(x: Array, *, buckets: int, key: tuple[int, ...] = ()) -> Array:
     def number(data: bytes) -> Any:
         return siphash24.siphash24(data, key=secret).intdigest() % 2**64 if key else farmhash.Fingerprint64(data)
 
-    return mapped(lambda text: number(bytes_of(text)) % buckets, x, INT64)
+    return mapped(lambda text: number(bytes_of(text)) % (buckets or 2**64), x, np.dtype(np.uint64)).view(INT64)
 
 
 @own_op(

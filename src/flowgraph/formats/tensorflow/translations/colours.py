@@ -25,10 +25,14 @@ def _measured(t: Site, image: Value) -> tuple[Any, Any, Any]:
     return np.where(hue < 0, hue + 1, hue), top, spread
 
 
+def _pure(t: Site, hue: Any) -> Any:
+    """The channels of the brightest and most saturated colour with this hue."""
+    return (abs(hue * 6 - t.like([3, 2, 4], hue)) * t.like([1, -1, -1], hue) + t.like([-1, 2, 2], hue)).clip(0, 1)
+
+
 def _mixed(t: Site, hue: Any, top: Any, spread: Any) -> Any:
     """Undoes `_measured`."""
-    ramps = abs(hue * 6 - t.like([3, 2, 4], hue)) * t.like([1, -1, -1], hue) + t.like([-1, 2, 2], hue)
-    return top - spread * (1 - ramps.clip(0, 1))
+    return top - spread * (1 - _pure(t, hue))
 
 
 @translates("RGBToHSV")
@@ -40,7 +44,7 @@ def _to_hsv(t: Site, image: Value) -> Any:
 @translates("HSVToRGB")
 def _to_rgb(t: Site, image: Value) -> Any:
     hue, saturation, top = _channels(t, image)
-    return _mixed(t, hue, top, saturation * top)
+    return (1 - saturation + saturation * _pure(t, hue)) * top
 
 
 @translates("AdjustHue")

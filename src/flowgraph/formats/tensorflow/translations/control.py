@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.formats.tensorflow.attributes import RESOURCE, VARIANT, dtype_of
+from flowgraph.formats.tensorflow.attributes import RESOURCE, VARIANT, dtype_of, shape_of, type_name
 from flowgraph.formats.tensorflow.gating import waiting_for
+from flowgraph.formats.tensorflow.list_constants import ListConstant
 from flowgraph.formats.tensorflow.site import Site
 from flowgraph.formats.tensorflow.table import translates
-from flowgraph.ir.arrays import Array
+from flowgraph.formats.tensorflow.translations.lists import sizes_of
 from flowgraph.ir.errors import BuildError
 from flowgraph.ir.graph import Value
 from flowgraph.ir.types import ListType, Shape, TensorType
@@ -60,8 +61,14 @@ def _switch_n(t: Site, x: Value, index: Value, *, num_outs: int) -> Any:
 
 
 @translates("Const HostConst")
-def _constant(t: Site, *, value: Array) -> Any:
-    return t.b.constant(value)
+def _constant(t: Site, *, value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return t.b.constant(value)
+    dtype, shape, items = ListConstant.read(value, t.importer.library.decoder.tensor)
+    found = t.op("flowgraph.ListNew", len(items), sizes_of(t, shape_of(shape)), dtype=dtype_of(type_name(dtype)))
+    for position, item in enumerate(items):
+        found = found if item is None else t.op("flowgraph.ListSet", found, position, item)
+    return found
 
 
 @translates("Placeholder")

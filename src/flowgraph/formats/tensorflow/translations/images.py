@@ -38,7 +38,7 @@ def _between(low: Value, high: Value, places: Value) -> Any:
 
 
 @translates("ResizeNearestNeighbor")
-def _nearest(
+def nearest(
     t: Site, image: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Any:
     # Resize has these modes too, but a position that falls between two pixels must be rounded just as here.
@@ -50,7 +50,7 @@ def _nearest(
 
 
 @translates("ResizeBilinear")
-def _bilinear(
+def bilinear(
     t: Site, image: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Any:
     # Resize would round the positions differently, and spread NaN to pixels that give it no weight.

@@ -122,16 +122,20 @@ def _unsorted_segments(reduction: str, t: Site, x: Value, ids: Value, count: Any
     return rows[1:]
 
 
+# What a sum is divided by, given the number of its terms.
+_AVERAGES: dict[str, Any] = {"mean": lambda count: count, "root": np.sqrt}
+
+
 def _segments(reduction: str, t: Site, x: Value, ids: Value) -> Any:
-    count = np.maximum(ids.max(), -1) + 1
+    count = ids.max(initial=-1) + 1
     ids = t.op("Where", ids < 0, count, ids)
     start = _INFINITIES.get(reduction) if kind_of(t.dtype(x)) == "float" else None
-    combined = _unsorted_segments("add" if reduction == "mean" else reduction, t, x, ids, count, start)
+    combined = _unsorted_segments("add" if reduction in _AVERAGES else reduction, t, x, ids, count, start)
     if reduction in ("add", "mul"):
         return combined
     members = t.aligned_left(_unsorted_segments("add", t, t.full(t.sizes(ids), 1, INT64), ids, count), x)
-    if reduction == "mean":
-        return t.op("Div", combined, t.cast(np.maximum(members, 1), t.dtype(x)))
+    if reduction in _AVERAGES:
+        return t.op("Div", combined, _AVERAGES[reduction](t.cast(np.maximum(members, 1), t.dtype(x))))
     return t.op("Where", members > 0, combined, 0)
 
 
@@ -145,6 +149,7 @@ for _name, _reduction in {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min
 translates("SegmentMean", "mean")(_segments)
 translates("SparseSegmentSum", "add")(_sparse_segments)
 translates("SparseSegmentMean", "mean")(_sparse_segments)
+translates("SparseSegmentSqrtN", "root")(_sparse_segments)
 
 
 @translates("DynamicStitch ParallelDynamicStitch")
@@ -156,7 +161,7 @@ def _stitch(t: Site, *inputs: Value) -> Any:
     written = [t.reshape(x, t.op("Size", at), row) for at, x in zip(indices, parts)]
     # A row that is never written takes the last of these.
     rows = t.op("Concat", *written, t.zeros(t.vector(1, row), t.dtype(parts[0])), axis=0)
-    unset = t.full(t.vector(np.maximum(places.max(), -1) + 1), -1, INT64)
+    unset = t.full(t.vector(places.max(initial=-1) + 1), -1, INT64)
     sources = t.op("ScatterElements", unset, checked(t, places), t.count_to(t.size(places, 0)), reduction="max")
     return t.op("Gather", rows, sources)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,38 @@ def _table(
         return t.b.op(VARIABLE, variable=f"{name}/{part}", order=EARLY, type=type_, name=part, **options)
 
     return declare("keys", key_dtype, (), control=[declare("values", value_dtype, value_shape)])
+
+
+class _Layout(NamedTuple):
+    """A dense table is exported and imported as all its buckets, with these keys in those that are free."""
+
+    empty: Any
+    deleted: Any
+    fewest_buckets: int
+    most_load: float
+
+
+@translates("MutableDenseHashTable MutableDenseHashTableV2", outputs="table_handle")
+def _dense_table(
+    t: Site, empty: Value, deleted: Value | None = None, *, initial_num_buckets: int = 131072,
+    max_load_factor: float = 0.8,
+) -> Any:  # fmt: skip
+    if t.rank(empty) != 0:
+        raise BuildError("its keys must be scalars")
+    described = ("key_dtype", "value_dtype", "value_shape", "shared_name", "container", "use_node_name_sharing")
+    handle = _table(True, t, **{name: t.attr(name) for name in described if name in t.record.attr})
+    free = t.constant(empty, "empty key"), t.constant(empty if deleted is None else deleted, "deleted key")
+    t.importer.layouts[handle.node.attributes["variable"]] = _Layout(*free, initial_num_buckets, max_load_factor)
+    return handle
+
+
+def _layout(t: Site, handle: Value) -> _Layout | None:
+    keys = declaration_behind(handle)
+    return t.importer.layouts.get(keys.attributes["variable"]) if keys else None
+
+
+def _is_usable(t: Site, keys: Value, layout: _Layout) -> Any:
+    return (keys != t.like(layout.empty, keys)) & (keys != t.like(layout.deleted, keys))
 
 
 def _parts(t: Site, handle: Value) -> tuple[Value, Value]:
@@ -69,7 +101,11 @@ def _import(t: Site, handle: Value, keys: Value, values: Value) -> Any:
     t.attr("Tout")
     table = declaration_behind(handle)
     is_static = table is not None and "initial" not in table.attributes
-    return _fill(t, handle, *_as_rows(t, keys, values, _parts(t, handle)[1]), must_agree=is_static)
+    rows = _as_rows(t, keys, values, _parts(t, handle)[1])
+    if layout := _layout(t, handle):
+        is_used = _is_usable(t, rows[0], layout)
+        rows = t.op("Compress", rows[0], is_used, axis=0), t.op("Compress", rows[1], is_used, axis=0)
+    return _fill(t, handle, *rows, must_agree=is_static)
 
 
 @translates("InitializeTableFromTextFile InitializeTableFromTextFileV2", outputs="")
@@ -88,6 +124,8 @@ def _import_file(
 @translates("LookupTableInsert LookupTableInsertV2", outputs="")
 def _insert(t: Site, handle: Value, keys: Value, values: Value) -> Any:
     t.attr("Tout")
+    if layout := _layout(t, handle):
+        keys = t.provided(keys, _is_usable(t, keys, layout).all(), "the empty and the deleted key are reserved")
     olds = _contents(t, handle, keys, values, order=LATE)
     joined = [t.op("Concat", old, new, axis=0) for old, new in zip(olds, _as_rows(t, keys, values, olds[1]))]
     return _fill(t, handle, *joined, must_agree=False)
@@ -105,7 +143,10 @@ def _remove(t: Site, handle: Value, keys: Value) -> Any:
 def _find(t: Site, handle: Value, wanted: Value, default: Value) -> Any:
     t.attr("Tout")
     keys, values = _contents(t, handle, wanted, default)
-    rows = t.op("flowgraph.FindKeys", keys, wanted)
+    return _rows_or(t, values, t.op("flowgraph.FindKeys", keys, wanted), default)
+
+
+def _rows_or(t: Site, values: Any, rows: Any, default: Value) -> Any:
     # The row -1 has to be there in an empty table too.
     spare = t.zeros(t.vector(1, values.static_shape[1:]), t.dtype(values))
     found = t.op("Gather", t.op("Concat", values, spare, axis=0), rows)
@@ -120,4 +161,9 @@ def _size(t: Site, handle: Value) -> Any:
 
 @translates("LookupTableExport LookupTableExportV2", outputs="keys values")
 def _export(t: Site, handle: Value, *, Tkeys: str = "", Tvalues: str = "") -> Any:
-    return _contents(t, handle)
+    keys, values = _contents(t, handle)
+    if (layout := _layout(t, handle)) is None:
+        return keys, values
+    rows = t.op("flowgraph.PlaceKeys", keys, fewest=layout.fewest_buckets, load=layout.most_load)
+    free = t.like(layout.empty, keys), t.zeros(t.vector(1), t.dtype(values))
+    return [t.op("Flatten", _rows_or(t, each, rows, filler), axis=1) for each, filler in zip((keys, values), free)]

@@ -55,7 +55,7 @@ def _cross(t: Site, a: Value, b: Value) -> Any:
 
 
 translates("MatrixDeterminant")(lambda t, x: t.op("Det", x))
-translates("Cholesky")(lambda t, x: t.op("flowgraph.Cholesky", x))
+translates("Cholesky")(lambda t, x: t.op("flowgraph.Cholesky", x, or_nan=1))
 
 
 @translates("MatrixSolve")
@@ -125,12 +125,15 @@ def _lu(t: Site, matrix: Value, *, output_idx_type: str = "int32") -> Any:
 @translates("LogMatrixDeterminant", outputs="sign log_abs_determinant")
 def _log_determinant(t: Site, matrix: Value) -> Any:
     sign, logarithm = t.op("flowgraph.LogDet", matrix)
-    return t.op("Where", logarithm < np.inf, sign, np.nan), logarithm
+    return t.op("Where", np.isnan(logarithm), np.nan, sign), logarithm
 
 
 @translates("Svd", outputs="s u v")
 def _svd(t: Site, matrix: Value, *, compute_uv: bool = True, full_matrices: bool = False) -> Any:
-    u, s, vh = np.linalg.svd(_as_stack(t, matrix), full_matrices and compute_uv)
+    stack = _as_stack(t, matrix)
+    is_finite = np.isfinite(stack).all((1, 2), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(is_finite, stack, 0), full_matrices and compute_uv)
+    u, s, vh = np.where(is_finite, u, np.nan), np.where(is_finite[:, 0], s, np.nan), np.where(is_finite, vh, np.nan)
     if compute_uv:
         return _stacked_like(t, matrix, s, u, vh.mT)
     return [*_stacked_like(t, matrix, s), *[t.b.constant(np.zeros(0, t.dtype(matrix)))] * 2]
@@ -138,7 +141,8 @@ def _svd(t: Site, matrix: Value, *, compute_uv: bool = True, full_matrices: bool
 
 @translates("Qr", outputs="q r")
 def _qr(t: Site, matrix: Value, *, full_matrices: bool = False) -> Any:
-    q, r = np.linalg.qr(_as_stack(t, matrix), "complete" if full_matrices else "reduced")
+    # Adding 0 turns -0 into 0, whose reflection LAPACK would take the other way.
+    q, r = np.linalg.qr(_as_stack(t, matrix) + 0, "complete" if full_matrices else "reduced")
     return _stacked_like(t, matrix, q, r)
 
 

@@ -93,7 +93,7 @@ def _convolved(t: Site, op: str, x: Value, filters: Value, **attributes: Any) ->
 
 
 @translates("Conv2D Conv3D DepthwiseConv2dNative")
-def _convolution(t: Site, x: Value, weights: Value) -> Any:
+def convolution(t: Site, x: Value, weights: Value) -> Any:
     window = _Sliding.of(t)
     filters, groups = _filters(t, weights, window)
     channels, per_group = t.known_size(x, window.data_format.index("C")), t.known_size(weights, -2)
@@ -221,7 +221,7 @@ def _average_pool_gradient(t: Site, shape: Value, gradient: Value, *, ksize: tup
     return in_layout(t, t.reshape(planes, t.sizes(shares, 0, 2), sizes), window.data_format)
 
 
-def _per_channel(t: Site, vector: Value, x: Value, data_format: str) -> Any:
+def per_channel(t: Site, vector: Value, x: Value, data_format: str) -> Any:
     """A vector in a shape that broadcasts along the channels of `x`."""
     return t.aligned_left(t.op("Unsqueeze", vector, [0]), x) if data_format[1] == "C" else vector
 
@@ -233,7 +233,7 @@ def _all_but_channels(t: Site, x: Value, data_format: str) -> Any:
 
 @translates("BiasAdd BiasAddV1")
 def _bias_add(t: Site, x: Value, bias: Value, *, data_format: str = "NHWC") -> Any:
-    return t.op("Add", x, _per_channel(t, bias, x, data_format))
+    return t.op("Add", x, per_channel(t, bias, x, data_format))
 
 
 @translates("BiasAddGrad")
@@ -260,7 +260,7 @@ def _batch_norm(
     is_training: bool = True,
 ) -> Any:
     wide = t.cast(x, t.dtype(scale))
-    spread = partial(_per_channel, t, x=x, data_format=data_format)
+    spread = partial(per_channel, t, x=x, data_format=data_format)
     running = [mean, variance]
     if is_training:
         axes = [axis for axis, letter in enumerate(data_format) if letter != "C"]

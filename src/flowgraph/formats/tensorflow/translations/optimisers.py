@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -148,13 +148,32 @@ def _dense(formula: Formula, t: Site, *inputs: Value, **attrs: Any) -> list[Any]
 
 
 def _sparse(formula: Formula, count: int, t: Site, *inputs: Value, **attrs: Any) -> list[Any]:
-    """The formula on the rows that the input after `grad` names."""
+    """The formula on the rows that the input after `grad` names, once for each time that it names them."""
     at = _position_of_grad(formula) + 1
-    olds, given = inputs[:count], inputs[at]
-    are_distinct = t.op("Size", t.op("Unique", given)) == t.op("Size", given)
-    indices = t.provided(given, are_distinct, "a row is named twice; add up its gradients first")
-    rows = _dense(formula, t, *(gather(t, x, indices) for x in olds), *inputs[count:at], *inputs[at + 1 :], **attrs)
-    return [scatter("none", t, old, t.op("Unsqueeze", indices, [-1]), new) for old, new in zip(olds, rows)]
+    olds, before, (grad, indices), after = (
+        inputs[:count],
+        inputs[count : at - 1],
+        inputs[at - 1 : at + 1],
+        inputs[at + 1 :],
+    )
+    indices = t.provided(indices, t.size(grad, 0) == t.op("Size", indices), "there must be one gradient for each index")
+    # Waiting for a variable makes all that enters the loop live together.
+    distinct, _, named, _ = t.op("Unique", indices, outputs=4, control=[olds[0]])
+
+    def with_rows(wholes: Sequence[Value], places: Value, rows: Sequence[Value]) -> list[Any]:
+        return [scatter("none", t, whole, t.op("Unsqueeze", places, [-1]), new) for whole, new in zip(wholes, rows)]
+
+    def next_round(waiting: Any, *rows: Value) -> list[Any]:
+        """Applies the first of the waiting gradients of each row."""
+        places, firsts = t.op("Unique", t.op("Gather", named, waiting), outputs=2)
+        change = t.op("Gather", grad, t.op("Gather", waiting, firsts))
+        news = _dense(formula, t, *(t.op("Gather", each, places) for each in rows), *before, change, *after, **attrs)
+        [marked] = with_rows([waiting], firsts, [firsts * 0 - 1])
+        return [t.op("Compress", waiting, marked >= 0, axis=0), *with_rows(rows, places, news)]
+
+    starts = [t.count_to(t.op("Size", named)), *(gather(t, old, distinct) for old in olds)]
+    _, *rows = t.b.while_loop(lambda waiting, *_: t.op("Size", waiting) > 0, next_round, starts)
+    return with_rows(olds, distinct, rows)
 
 
 # The name, the formula, how many variables it has, and the beginnings of the ops' names.

@@ -17,7 +17,7 @@ from flowgraph.formats.tensorflow.translations import indexing, slices
 from flowgraph.ir.graph import Value
 from flowgraph.ir.node import VARIABLE
 from flowgraph.ir.types import Shape, TensorType, fixed_shape
-from flowgraph.ops.variables import EARLY, HAS_VALUE, LATE
+from flowgraph.ops.variables import CLEAR, EARLY, HAS_VALUE, LATE
 
 # The shared name of a variable that shares nothing.
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -34,7 +34,27 @@ def _variable(t: Site, *, dtype: str, shape: Shape | None = None, shared_name: s
         shape = None
     name = t.name if shared_name in ("", _ANONYMOUS) else shared_name
     name = f"{container}:{name}" if container else name
-    return t.b.op(VARIABLE, variable=name, order=EARLY, type=TensorType(dtype_of(dtype), shape))
+    order = EARLY if t.record.op == "VarHandleOp" else LATE
+    return t.b.op(VARIABLE, variable=name, order=order, type=TensorType(dtype_of(dtype), shape))
+
+
+@translates("TemporaryVariable", outputs="ref")
+def _temporary(t: Site, *, dtype: str, shape: Shape | None, var_name: str = "") -> Any:
+    """What it holds at first is undefined, and so may be what an earlier run left."""
+    type_ = TensorType(dtype_of(dtype), shape)
+    initial = np.broadcast_to(np.zeros((), type_.dtype), fixed_shape(type_) or ())
+    return t.b.op(VARIABLE, variable=var_name or t.name, order=EARLY, type=TensorType(type_.dtype), initial=initial)
+
+
+@translates("DestroyTemporaryVariable", outputs="value")
+def _last_value(t: Site, handle: Value, *, var_name: str) -> Any:
+    return read(t, handle)
+
+
+@translates("DestroyResourceOp", outputs="")
+def _destroy(t: Site, handle: Value, *, ignore_lookup_error: bool = True) -> Any:
+    had = access(t, CLEAR, handle, order=LATE)
+    return t.b.group([had if ignore_lookup_error else t.provided(had, had, "the resource does not exist")])
 
 
 @translates("ReadVariableOp")
@@ -122,7 +142,7 @@ def _count_up_to(t: Site, handle: Value, *, limit: int, T: str = "") -> Any:
     return t.b.identity(old, control=[new])
 
 
-TAKEN.update(dict.fromkeys(["Assign", "IsVariableInitialized", "CountUpTo"], 1))
+TAKEN.update(dict.fromkeys(["Assign", "IsVariableInitialized", "CountUpTo", "DestroyTemporaryVariable"], 1))
 updates("StridedSliceAssign ResourceStridedSliceAssign", slices.with_slice)
 for _name in ("Add", "Sub"):
     updates(f"Assign{_name} Assign{_name}VariableOp", partial(_combined, _name))
