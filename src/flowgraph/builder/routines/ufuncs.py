@@ -21,6 +21,7 @@ from flowgraph.builder.promotion import (
     promoted,
     resolved,
 )
+from flowgraph.builder.routines.divisors import gcd, lcm
 from flowgraph.builder.routines.table import ROUTINES, Lifted, routine, rows
 from flowgraph.builder.routines.tools import floats, one_of, rank, require
 from flowgraph.builder.wiring import Wiring
@@ -268,7 +269,9 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "float_power": np.power,
     "fmax": lambda x, y: np.where((x >= y) | (y != y), x, y),
     "fmin": lambda x, y: np.where((x <= y) | (y != y), x, y),
+    "gcd": gcd,
     "heaviside": lambda x, y: np.where(x == 0, y, np.maximum(np.sign(x), 0)),
+    "lcm": lcm,
     "logaddexp": _logaddexp,
     "logaddexp2": partial(_logaddexp, is_binary=True),
     "signbit": _has_sign_bit,
