@@ -55,7 +55,7 @@ def test_tensors_follow_numpy(expression, shapes_are_known):
         (lambda b, x: np.fft.hfft(x), "numpy.fft.hfft does not work"),
         (lambda b, x: b.op("Matmul", x, x), "Did you mean 'MatMul'"),
         (lambda b, x: b.op("Concat", x, x, axes=0), "Did you mean 'axis'"),
-        (lambda b, x: b.op("Add", x), "1 inputs"),
+        (lambda b, x: b.op("Add", x), "1 input,"),
         (lambda b, x: b.constant(1.5, "int32"), "1.5 cannot be a constant"),
         (lambda b, x: b.placeholder("y", "flaot32"), "not an element type"),
     ],

@@ -1,6 +1,7 @@
 """Arguments of the wrong kind get a message, and leave the graph as it was."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -28,7 +29,16 @@ import flowgraph as fg
         (lambda b, x: b.scan(lambda s, item: (s, item), 0, 5), "no axis"),
         (lambda b, x: b.collect(lambda i: i < 3, lambda i: [i + 1], [0]), "must return a pair"),
         (lambda b, x: math.sqrt(x), "numpy's functions"),
-        (lambda b, x: range(x), "b.while_loop"),
+        (lambda b, x: range(x), "fg.fori_loop"),
+        (lambda b, x: np.eye(3)[x], r"To index an array by it, write `fg.asarray\(array\)"),
+        (lambda b, x: np.eye(3)[x.sum() :], r"To index an array by it, .* `b.literal\(array\)"),
+        (lambda b, x: np.zeros(x.sum()), "`fg.zeros`"),
+        (lambda b, x: x.tolist(), "until the graph runs"),
+        (lambda b, x: operator.iadd(np.zeros(3), x), r"Write `a = a \+ x`"),
+        (lambda b, x: b.op("Concat", [x, x], axis=0), "several tensors, where one is needed"),
+        (lambda b, x: b.op("relu", x), "Did you mean 'Relu'"),
+        (lambda b, x: fg.to_dot(b), "builder.graph"),
+        (lambda b, x: fg.save(b.graph, "never.onnx", fixed=["x"]), "Give a dict"),
         (lambda b, x: len(x.sum()), "no length"),
         (lambda b, x: x.__setitem__(0, 1), "cannot be changed"),
         (lambda b, x: x.var(out=x), "`var`.*'out'"),
@@ -45,6 +55,13 @@ def test_misuse(misuse, message):
     with pytest.raises(fg.Error, match=message):
         misuse(b, x)
     assert {node.op.name for node in b.graph.nodes} <= {"Placeholder", "ReduceSum"}
+
+
+def test_the_ways_to_index_an_array_by_a_tensor_work():
+    rows, b = np.array([2, 0]), fg.GraphBuilder()
+    by_builder = b.literal(np.eye(3))[b.placeholder("rows", "int64", (None,))]
+    assert fg.Session(b.graph).run(by_builder, [rows]).tolist() == np.eye(3)[rows].tolist()
+    assert fg.function(lambda at: fg.asarray(np.eye(3))[at])(rows).tolist() == np.eye(3)[rows].tolist()
 
 
 def test_an_error_inside_a_callback_stays_the_users_own():

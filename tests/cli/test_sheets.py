@@ -91,7 +91,7 @@ def test_what_numpy_saves(cli, options):
         ("1.000\n", COUNTS, "thousands separator"),
         ("1,5;2.5\n", MATRIX, "differ in their decimal marks"),
         ("a,b\n1,5\n2,5\n", VECTOR, "2 rows of 2 columns do not make"),
-        ("a,b\n1,2\n3\n", MATRIX, "line 3 has 1 cells, but line 1 has 2"),
+        ("a,b\n1,2\n3\n", MATRIX, "line 3 has 1 cell, but line 1 has 2"),
         ("a,b\n1,2,3\n", MATRIX, "line 2 has 3 cells"),
         ("a,b\n1,two\n", MATRIX, "'two' in line 2, column 2 is not a number"),
         ("1.2x\n3\n", VECTOR, "'1.2x' in line 1"),

@@ -56,6 +56,13 @@ def merge_left_pending():
     return b.exit(b.switch(value, value > 10)[1]), r"Input 1 of Merge 'merge'.*PENDING"
 
 
+def back_edge_from_the_exit():
+    b, _, _, value = start()
+    result = b.exit(b.switch(value, value > 10)[1])
+    b.update_input(value.node, 1, b.next_iteration(result + 1, name="next"))
+    return result, r"'merge'.*'next'.*root frame.*not from an Exit"
+
+
 def exit_on_the_bodys_port():
     b, _, _, value = start()
     stay, _ = b.switch(value, value > 10)

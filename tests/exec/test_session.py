@@ -49,7 +49,7 @@ def test_strings_are_object_arrays(engine):
         ("y", {"xx": [1, 2]}, "Did you mean 'x'"),
         ("y", {"x": [1]}, r"float32\[2\].*\(1,\)"),
         ("y", {"x": [1, 2], "x:0": [1, 2]}, "fed twice"),
-        ("y", [1, 2], "2 feeds for 1 inputs"),
+        ("y", [1, 2], "2 feeds for 1 input\\."),
         ("y", np.zeros(2), "Give a dict"),
         ("yy", {"x": [1, 2]}, "Did you mean 'y'"),
         ([{"y"}], {"x": [1, 2]}, "nest of them"),

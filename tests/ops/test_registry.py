@@ -61,7 +61,7 @@ def test_a_duplicate_is_refused():
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "message"),
     [
-        ("Gather", [[1.0]], {}, "given 1 inputs"),
+        ("Gather", [[1.0]], {}, "given 1 input,"),
         ("Gather", [None, 0], {}, "not optional"),
         ("Gather", [[1.0], 0.5], {}, "must be one of int32, int64"),
         ("Gather", [[1.0], 0], {"axes": 0}, "Did you mean 'axis'"),

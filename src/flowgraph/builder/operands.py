@@ -29,6 +29,13 @@ def constant_array(data: Operand, dtype: Any = None) -> Array:
         return to_array(data, None if dtype is None else as_dtype(dtype))
     except ValueError as error:
         raise BuildError(f"{data!r:.60} cannot be a constant: {error}.") from None
+    except BuildError:
+        if isinstance(data, Value) or not holds_tensors(data):
+            raise
+        raise BuildError(
+            f"{data!r:.80} is several tensors, where one is needed. Pick one, such as a port of a Switch; pass each by "
+            "itself, with `*`; or join them with `fg.asarray`."
+        ) from None
 
 
 def adapts(data: Operand, dtype: DType | None) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from flowgraph.builder.operands import Operand
-from flowgraph.ir.errors import BuildError
+from flowgraph.ir.errors import BuildError, count
 from flowgraph.ir.nests import Flattened, flatten, flatten_operands, is_written_array
 
 
@@ -17,8 +17,8 @@ def as_list(values: Any) -> list[Any]:
 def require_as_many(results: Sequence[Any], init: Sequence[Any], name: str) -> None:
     if len(results) != len(init):
         raise BuildError(
-            f"The body of {name!r} returns {len(results)} values, but the loop has {len(init)} variables. Return one "
-            "new value for each."
+            f"The body of {name!r} returns {count(len(results), 'value')}, but the loop has "
+            f"{count(len(init), 'variable')}. Return one new value for each."
         )
 
 

@@ -16,7 +16,7 @@ from flowgraph.builder.operands import Operand, call, constant_array
 from flowgraph.builder.promotion import as_promoted, kind
 from flowgraph.builder.returns import are_alike, as_list, matching, require_as_many
 from flowgraph.ir.dtypes import BOOL, INT64, DType
-from flowgraph.ir.errors import BuildError
+from flowgraph.ir.errors import BuildError, count
 from flowgraph.ir.graph import Value
 from flowgraph.ir.inference import Facts
 from flowgraph.ir.nests import flatten_operands
@@ -91,7 +91,8 @@ class Sugar(Framing):
                 raise BuildError(f"The bounds of {name!r} must be integers, but one is {bound!r:.60}.")
 
         def trip(index: Value, *values: Any) -> list[Any]:
-            requirement = f"The body of {name!r} must be a function of the index and the loop's {len(init)} variables"
+            variables = count(len(init), "variable")
+            requirement = f"The body of {name!r} must be a function of the index and the loop's {variables}"
             results = as_list(call(body, requirement, index, *values))
             require_as_many(results, init, name)
             return [index + 1, *results]
@@ -139,7 +140,7 @@ class Sugar(Framing):
             variable.facts = Facts(type_)
         for variable, (_, is_number) in zip(variables, numbers):
             variable.is_weak = is_number
-        requirement = f"of {name!r} must be a function of the loop's {len(init)} variables"
+        requirement = f"of {name!r} must be a function of the loop's {count(len(init), 'variable')}"
         with self._inside(loop.head):
             goes_on = call(cond, f"The condition {requirement}", *state.filled(variables))
         self.begin_body(loop, goes_on)

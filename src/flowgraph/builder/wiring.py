@@ -12,7 +12,7 @@ from attrs import evolve
 from flowgraph.builder import scopes
 from flowgraph.builder.operands import Operand, adapts, constant_array, declared_shape, literal_arrays
 from flowgraph.ir.dtypes import as_dtype
-from flowgraph.ir.errors import BuildError
+from flowgraph.ir.errors import BuildError, count
 from flowgraph.ir.graph import ENTER, EXIT, LITERAL, MERGE, NEXT_ITERATION, PLACEHOLDER, SWITCH, Graph, Node, Value
 from flowgraph.ir.node import VARIABLE, describe
 from flowgraph.ir.op import Call, Op, Schema
@@ -135,7 +135,8 @@ class Wiring:
         """Rewires an input: the way to close a loop. It changes nothing if it fails."""
         target = self.graph.node(node)
         if not isinstance(index, int | np.integer) or not 0 <= index < len(target.inputs):
-            raise BuildError(f"Cannot update input {index!r} of {target}: it has {len(target.inputs)} inputs, from 0.")
+            inputs = count(len(target.inputs), "input")
+            raise BuildError(f"Cannot update input {index!r} of {target}: it has {inputs}, from 0.")
         with self.graph.transaction():
             if isinstance(value, str):
                 value = self.graph.value(value)
@@ -201,12 +202,12 @@ class Wiring:
                 values = self._operands(op, inputs, controls)
             except BuildError as error:
                 raise BuildError(f"Cannot add {describe(op, full_name, location)}: {error}") from None
-            count = _usual_outputs(op.schema, values, attributes) if outputs is None else outputs
+            outputs = _usual_outputs(op.schema, values, attributes) if outputs is None else outputs
             if op.body is not None:
-                return self._expand(Call(op, values, dict(attributes), count), full_name, controls)
+                return self._expand(Call(op, values, dict(attributes), outputs), full_name, controls)
             if op.full_name not in (LITERAL, PLACEHOLDER):
                 controls += scopes.gate(graph, values, controls)
-            node = graph.add_node(op, values, attributes, count, full_name, location)
+            node = graph.add_node(op, values, attributes, outputs, full_name, location)
             node.controls += controls
             scopes.enrol(node)
             return list(node.outputs)
@@ -232,7 +233,7 @@ class Wiring:
         if needs_tokens:
             given = [self.identity(x, control=controls) if isinstance(x, Value) and x.is_literal else x for x in given]
         if not all(each is None or isinstance(each, Value) for each in given):
-            verify_count(schema.inputs, len(given), "inputs")
+            verify_count(schema.inputs, len(given), "input")
             for index, array in literal_arrays(schema, given).items():
                 given[index] = self.constant(array, control=controls) if needs_tokens else self.literal(array)
         return [
@@ -245,7 +246,7 @@ class Wiring:
         assert op.body is not None
         try:
             verify_inputs(op.schema, [None if value is None else value.type for value in call.inputs])
-            verify_count(op.schema.outputs, call.outputs, "outputs")
+            verify_count(op.schema.outputs, call.outputs, "output")
             call = evolve(call, attributes=verify_attributes(op.schema, call.attributes))
         except BuildError as error:
             raise BuildError(f"Cannot add {describe(op, name, scopes.users_line())}: {error}") from None

@@ -13,10 +13,11 @@ from flowgraph.cli import options
 from flowgraph.cli.tables import table
 from flowgraph.control.checks import check_nodes
 from flowgraph.control.frames import Frame, infer_frames
+from flowgraph.ir.errors import count
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import LITERAL, NEXT_ITERATION, Node, Value
 from flowgraph.ops.variables import declarations
-from flowgraph.viz.text import brief, count, printable
+from flowgraph.viz.text import brief, printable
 
 
 @click.command()

@@ -12,9 +12,9 @@ import numpy as np
 
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import STRING, kind_of
-from flowgraph.ir.errors import FileError
+from flowgraph.ir.errors import FileError, count
 from flowgraph.ir.types import TensorType
-from flowgraph.viz.text import count, printable
+from flowgraph.viz.text import printable
 
 _MOST_ITEMS_PRINTED = 20
 

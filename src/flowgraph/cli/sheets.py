@@ -16,6 +16,7 @@ from attrs import frozen
 
 from flowgraph.cli.numerals import Cell, decimal_mark
 from flowgraph.ir.dtypes import STRING, kind_of
+from flowgraph.ir.errors import count
 from flowgraph.ir.types import OptionalType, TensorType, Type
 
 # In the place of a choice of columns, it says that the table has no titles.
@@ -83,8 +84,8 @@ class _Table:
         for row in self.rows:
             if len(row) <= max(used, default=0) or any(cell.word for cell in row[len(first) :]):
                 raise ValueError(
-                    f"line {row[0].line} has {len(row)} cells, but line {first[0].line} has {len(first)}. Give each "
-                    "row as many, and put quotes around a cell that holds the separator"
+                    f"line {row[0].line} has {count(len(row), 'cell')}, but line {first[0].line} has {len(first)}. "
+                    "Give each row as many, and put quotes around a cell that holds the separator"
                 )
             if len(row) > 1 and [cell.text for cell in row] == [cell.text for cell in self.header]:
                 raise ValueError(f"line {row[0].line} repeats the titles. Remove it")
@@ -236,11 +237,11 @@ def _titled(text: str, names: Iterable[str], *, is_sure: bool = False) -> _Table
     for separator in [declared[1]] if (declared := _DECLARATION.match(text)) else _NONE + _SEPARATORS + " ":
         rows = _rows(text[:_SAMPLE], separator, strict=False)[:_MOST_TITLE_ROWS]
         for index, row in enumerate(rows):
-            count = len(wanted & {_key(cell.text) for cell in row})
-            stands_out = is_sure or count > 1 or index == 0 or _width(rows[index - 1]) < _width(row)
+            matches = len(wanted & {_key(cell.text) for cell in row})
+            stands_out = is_sure or matches > 1 or index == 0 or _width(rows[index - 1]) < _width(row)
             is_split_otherwise = separator == " " and any(set(_SEPARATORS) & set(cell.text) for cell in row)
-            if count > most and stands_out and not is_split_otherwise:
-                best, most = (separator, index), count
+            if matches > most and stands_out and not is_split_otherwise:
+                best, most = (separator, index), matches
     if best is None:
         return None
     separator, index = best

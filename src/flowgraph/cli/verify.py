@@ -15,11 +15,11 @@ from flowgraph.exec.values import feed_token, results
 from flowgraph.exec.variables import VariableStore
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import kind_of
-from flowgraph.ir.errors import Error, FeedError, RunError
+from flowgraph.ir.errors import Error, FeedError, RunError, count
 from flowgraph.ir.graph import Graph, Value
 from flowgraph.ir.types import TensorType
 from flowgraph.ops.variables import assigned
-from flowgraph.viz.text import brief, count
+from flowgraph.viz.text import brief
 
 _RANDOM_RUNS = 3
 # Integers are often lengths, indices or divisors. These stay below every size that is made up, and above 0.

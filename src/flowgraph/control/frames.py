@@ -212,6 +212,8 @@ def _crossings(nodes: list[Node], frames: Frames) -> Iterator[Fault]:
                 advice = "If they are meant to be one frame, spell its name the same in all its Enters."
             elif theirs.depth > ours.depth:
                 advice = f"Bring {sender.name!r} out through a Switch and an Exit."
+            elif sender.kind == NEXT_ITERATION:
+                advice = "Compute the next value inside the frame, from a port of a Switch and not from an Exit."
             elif node in in_a_loop:
                 advice = f"Bring {sender.name!r} in with `enter(..., {ours.name!r}, is_constant=True)`."
             else:

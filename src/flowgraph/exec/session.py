@@ -17,7 +17,7 @@ from flowgraph.exec.recording import Iterations, Recorder
 from flowgraph.exec.series import Series
 from flowgraph.exec.tracing import Debugger
 from flowgraph.exec.variables import VariableStore
-from flowgraph.ir.errors import Error, FeedError, suggest
+from flowgraph.ir.errors import Error, FeedError, count, suggest
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import LITERAL, PLACEHOLDER, Graph, Node, Value
 from flowgraph.ir.nests import flatten, is_flat, name_at
@@ -291,14 +291,15 @@ class Session:
             return dict(feeds or {})
         if not isinstance(feeds, list | tuple):
             raise FeedError(
-                f"The feeds are a {type(feeds).__name__}. Give a dict, or a list in the order of the inputs."
+                f"The feeds are of the type {type(feeds).__name__}. Give a dict, or a list in the order of the inputs."
             )
         inputs = self.graph.inputs
         required = [value for value in inputs if "default" not in value.node.attributes]
         if len(feeds) not in (len(inputs), len(required)):
             names = ", ".join(repr(value.name) for value in required)
             raise FeedError(
-                f"There are {len(feeds)} feeds for {len(required)} inputs. Give them in this order: {names}."
+                f"The list has {count(len(feeds), 'feed')} for {count(len(required), 'input')}. Give them in this "
+                f"order: {names}."
             )
         return dict(zip(inputs if len(feeds) == len(inputs) else required, feeds))
 

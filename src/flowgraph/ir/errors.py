@@ -59,8 +59,13 @@ class GraphError(Error):
         return "\n".join([f"The graph has {len(self.faults)} faults:", *lines])
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or nothing."""
     # Matching is quadratic in the length of a name, and an error has to come quickly.
-    close = difflib.get_close_matches(name[:200], [each for each in islice(known, 20_000) if len(each) < 400], n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    by_folded = {each.casefold(): each for each in islice(known, 20_000) if len(each) < 400}
+    close = difflib.get_close_matches(name[:200].casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from flowgraph.ir.errors import BuildError, FeedError, suggest
+from flowgraph.ir.errors import BuildError, FeedError, count, suggest
 from flowgraph.ir.inference import Facts, infer
 from flowgraph.ir.node import (
     CONTROL_TRIGGER,
@@ -109,7 +109,8 @@ class Graph:
                 "Use tensors that do not need that node."
             )
         if int(port) >= len(node.outputs):
-            raise FeedError(f"There is no tensor {key!r}: {node} has {len(node.outputs)} outputs, counted from 0.")
+            outputs = count(len(node.outputs), "output")
+            raise FeedError(f"There is no tensor {key!r}: {node} has {outputs}, counted from 0.")
         return node.outputs[int(port)]
 
     def values(self, keys: Value | str | Iterable[Value | str]) -> list[Value]:
@@ -159,7 +160,7 @@ class Graph:
         try:
             for value in node.wired_inputs():
                 self._require_own(value)
-            verify_count(op.schema.outputs, outputs, "outputs")
+            verify_count(op.schema.outputs, outputs, "output")
             node.attributes = verify_attributes(op.schema, attributes)
             node.outputs = [Value(node, port) for port in range(outputs)]
             for value, facts in zip(node.outputs, infer(node)):
@@ -221,7 +222,8 @@ class Graph:
             changed = []
             for node, index, value in edits:
                 if not 0 <= index < len(self.node(node).inputs):
-                    raise BuildError(f"Cannot update input {index} of {node}: it has {len(node.inputs)} inputs.")
+                    inputs = count(len(node.inputs), "input")
+                    raise BuildError(f"Cannot update input {index} of {node}: it has {inputs}.")
                 if value is not None and value is not PENDING:
                     self._require_own(value)
                 if not _keeps_its_type(node, index, value):
@@ -336,7 +338,7 @@ class Graph:
             return graph_from_tables, tables(self)
 
     def __repr__(self) -> str:
-        return f"<flowgraph.Graph of {len(self.nodes)} nodes>"
+        return f"<flowgraph.Graph of {count(len(self.nodes), 'node')}>"
 
 
 def _closes_cycle(node: Node) -> bool:

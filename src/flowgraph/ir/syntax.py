@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Set while a user's type rule runs. It may add no nodes, so there `shape` is the static shape.
 INFERRING = ContextVar("inferring", default=False)
+_TO_INDEX = "To index an array by it, write `fg.asarray(array)[...]` or, with a builder, `b.literal(array)[...]`."
 
 
 @cache
@@ -161,6 +162,11 @@ class Syntax:
         return NotImplemented if other is None else _functions()["not_equal"](self, other)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if "out" in options:
+            raise BuildError(
+                f"`{ufunc.__name__}` of {self!r} cannot write into an array, as 'out' and `+=` ask it to. Write "
+                "`a = a + x` for `a += x`."
+            )
         return _dispatch(f"{_name_of(ufunc)}.{method}".removesuffix(".__call__"), inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
@@ -180,16 +186,18 @@ class Syntax:
     def __bool__(self) -> NoReturn:
         raise BuildError(
             f"{self!r} has no truth value until the graph runs, so Python's `if`, `while`, `and`, `or` and `not` "
-            "cannot test it. Use `b.cond` or `b.while_loop`, and `&`, `|` and `~`."
+            "cannot test it, and nor can `min` and `max`. Use `fg.cond` or `fg.while_loop` (with a builder, `b.cond` "
+            "or `b.while_loop`); `&`, `|` and `~`; and `np.minimum` or `np.maximum`."
         )
 
     def _refuse_number(self) -> NoReturn:
         raise BuildError(
             f"{self!r} is no Python number until the graph runs. Use numpy's functions instead of `math`'s, `.astype` "
-            "instead of `int` or `float`, and `b.while_loop` instead of `range`."
+            "instead of `int` or `float`, `fg.fori_loop` instead of `range`, and `fg.zeros` or `fg.eye` instead of "
+            f"numpy's. {_TO_INDEX}"
         )
 
-    __float__ = __int__ = __index__ = item = _refuse_number
+    __float__ = __int__ = __index__ = item = tolist = _refuse_number
 
     def __len__(self) -> int:
         length: int = _functions()["ndarray.length"](self)
@@ -203,6 +211,7 @@ class Syntax:
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise BuildError(
-            f"{self!r} has no value until the graph runs. Fetch it with `Session.run`. To make a tensor of a list, "
-            "or of an array that a tensor indexes, use `fg.asarray`."
+            f"{self!r} has no value until the graph runs, so numpy cannot make an array of it. {_TO_INDEX} Use "
+            "`fg.asarray`, `fg.arange` and `fg.full` instead of numpy's, and `.astype` to convert it. `Session.run` "
+            "fetches its value."
         )

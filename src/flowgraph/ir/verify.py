@@ -10,7 +10,7 @@ import numpy as np
 
 from flowgraph.ir.arrays import frozen_copy, to_array
 from flowgraph.ir.dtypes import as_dtype, code_of
-from flowgraph.ir.errors import BuildError, suggest
+from flowgraph.ir.errors import BuildError, count, suggest
 from flowgraph.ir.op import Parameter, Schema
 from flowgraph.ir.types import Type, is_known, outline
 
@@ -75,17 +75,17 @@ def _convert(name: str, kind: str, value: Any) -> Any:
         raise BuildError(f"its attribute {name!r} must be of kind {kind}, not {value!r:.60}.") from None
 
 
-def verify_count(parameters: Sequence[Parameter], count: int, what: str) -> None:
+def verify_count(parameters: Sequence[Parameter], given: int, what: str) -> None:
     least = max((i + 1 for i, each in enumerate(parameters) if each.arity == "single"), default=0)
-    if count < least or (count > len(parameters) and not (parameters and parameters[-1].arity == "variadic")):
+    if given < least or (given > len(parameters) and not (parameters and parameters[-1].arity == "variadic")):
         marks = {"single": "", "optional": " (optional)", "variadic": "..."}
         expected = ", ".join(each.name + marks[each.arity] for each in parameters) or "none"
-        raise BuildError(f"it is given {count} {what}, but its {what} are: {expected}.")
+        raise BuildError(f"it is given {count(given, what)}, but its {what}s are: {expected}.")
 
 
 def verify_inputs(schema: Schema, types: Sequence[Type | None]) -> None:
     """Checks the inputs' number and dtypes. None is an omitted input."""
-    verify_count(schema.inputs, len(types), "inputs")
+    verify_count(schema.inputs, len(types), "input")
     bound: dict[str, tuple[int, str]] = {}
     for index, type_ in enumerate(types):
         parameter = schema.input(index)

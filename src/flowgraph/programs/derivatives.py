@@ -7,10 +7,10 @@ from typing import Any
 
 from flowgraph.autodiff import gradients
 from flowgraph.builder import GraphBuilder
-from flowgraph.builder.promotion import converted
+from flowgraph.builder.promotion import converted, kind
 from flowgraph.builder.sizes import settled_type
 from flowgraph.ir.dtypes import kind_of
-from flowgraph.ir.errors import BuildError
+from flowgraph.ir.errors import BuildError, count
 from flowgraph.ir.graph import Value
 from flowgraph.ir.nests import flatten, mapped
 from flowgraph.ir.syntax import is_weak
@@ -32,8 +32,15 @@ def value_and_grad(
 
     def both(b: GraphBuilder, *arguments: Any, **options: Any) -> Any:
         if not all(-len(arguments) <= at < len(arguments) for at in positions):
-            raise BuildError(f"`argnums` is {argnums}, but the function is given {len(arguments)} arguments.")
+            raise BuildError(
+                f"`argnums` is {argnums}, but the function is given {count(len(arguments), 'argument')} by position."
+            )
         wanted = flatten(tuple(arguments[at] for at in positions))
+        for leaf in wanted.leaves:
+            if kind(leaf) != "float":
+                raise BuildError(
+                    f"Gradients are by floats, but an argument is {leaf!r:.60}. Write 3.0 for 3, or use `astype`."
+                )
         # Copies tell the arguments from the same tensors reached in another way.
         since, xs = len(b.graph.nodes), [b.identity(leaf) for leaf in wanted.leaves]
         given = list(arguments)

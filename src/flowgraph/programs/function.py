@@ -15,7 +15,7 @@ from flowgraph.builder import GraphBuilder, scopes
 from flowgraph.builder.promotion import is_python_number
 from flowgraph.exec.session import Session
 from flowgraph.ir.arrays import Array, to_array
-from flowgraph.ir.errors import BuildError, FeedError
+from flowgraph.ir.errors import BuildError, Error, FeedError
 from flowgraph.ir.graph import Graph, Value
 from flowgraph.ir.nests import Trail, flatten, mapped, name_at
 from flowgraph.ir.types import TensorType, Type
@@ -170,6 +170,9 @@ class GraphFunction:
             positional = [inputs(*pair) for pair in zip(_parameter_names(self._f, len(arguments)), arguments)]
             result = flatten(self._f(*positional, **{name: inputs(name, options[name]) for name in sorted(options)}))
             names = [name_at("output", trail) for trail in result.trails]
+            for leaf in result.leaves:
+                if not isinstance(leaf, Value):
+                    _as_array(leaf, "a result", BuildError)
             b.graph.outputs = [b.identity(leaf, name=name) for leaf, name in zip(result.leaves, names)]
         return _Built(b.graph, list(types), Session(b.graph, **self._options).runner(like), result.filled)
 
@@ -185,11 +188,12 @@ def _is_fixed(leaf: Any) -> bool:
     return isinstance(leaf, str | np.dtype) or (callable(leaf) and isinstance(leaf, Hashable))
 
 
-def _as_array(leaf: Any) -> Array:
+def _as_array(leaf: Any, role: str = "an argument", refusal: type[Error] = FeedError) -> Array:
     try:
         return to_array(leaf)
     except ValueError as error:
-        raise FeedError(f"{leaf!r:.60} cannot be an argument: {error}. Give arrays and numbers, in any nest.") from None
+        remedy = "Give arrays and numbers, in any nest of tuples, lists, dicts and named tuples."
+        raise refusal(f"{leaf!r:.60} cannot be {role}: {error}. {remedy}") from None
 
 
 def _parameter_names(f: Callable[..., Any], count: int) -> list[str]:

@@ -11,7 +11,7 @@ from graphviz import Digraph, escape
 
 from flowgraph.control.checks import check_nodes
 from flowgraph.control.frames import Frame, Frames, senders
-from flowgraph.ir.errors import Fault
+from flowgraph.ir.errors import Error, Fault, count
 from flowgraph.ir.extract import needed_nodes
 from flowgraph.ir.graph import (
     ENTER,
@@ -29,7 +29,7 @@ from flowgraph.ir.graph import (
 )
 from flowgraph.ir.node import VARIABLE
 from flowgraph.ops.variables import ACCESSES
-from flowgraph.viz.text import brief, clip, count, printable
+from flowgraph.viz.text import brief, clip, printable
 
 INK, GREY, RED, ORANGE, AMBER = "#1f2937", "#6b7280", "#dc2626", "#ea580c", "#b45309"
 FONT = "Helvetica,Arial,sans-serif"
@@ -65,6 +65,8 @@ class Fold(NamedTuple):
 
 def to_dot(graph: Graph, fetches: Sequence[Value | str] | None = None) -> Digraph:
     """A drawing of the whole graph, or of what the fetches need. Faults are listed below it, their nodes in red."""
+    if not isinstance(graph, Graph):
+        raise Error(f"`to_dot` needs a graph, not {graph!r:.60}. Pass `builder.graph` or the result of `load`.")
     targets = graph.declared_outputs or [] if fetches is None else list(map(graph.target, fetches))
     nodes = graph.nodes if fetches is None else needed_nodes(targets)
     outputs = [each for each in targets if isinstance(each, Value)]

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from flowgraph.control.frames import Frame, Frames, infer_frames, is_back_edge
-from flowgraph.ir.errors import Error
+from flowgraph.ir.errors import Error, count
 from flowgraph.ir.graph import LITERAL, Node, Value
 from flowgraph.ir.trace import Path, Trace
 from flowgraph.viz.dot import draw, home
 from flowgraph.viz.render import render_svgs
 from flowgraph.viz.sheets import sheets_of
-from flowgraph.viz.text import brief, clip, count, printable
+from flowgraph.viz.text import brief, clip, printable
 from flowgraph.viz.values import DEAD, UNRECORDED, Values
 
 _SCRIPTS = ("elements", "tokens", "viewport", "playback", "drawing", "tensors", "plots", "details", "search", "page")

@@ -23,10 +23,6 @@ def clip(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def brief(value: Any, most: int = 6) -> str:
     """A value on one line. A tensor of more than `most` elements shows only its type."""
     if isinstance(value, np.ndarray):

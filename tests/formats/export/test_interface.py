@@ -94,6 +94,12 @@ def test_an_op_of_the_users_own_is_refused(b):
         fg.ops.unregister("Twice")
 
 
+def test_a_built_in_op_without_a_standard_form_is_refused_with_a_remedy_that_users_have(b):
+    text = b.op("ReadFile", b.placeholder("path", "string", ()), name="text")
+    with pytest.raises(fg.Error, match=r"ReadFile 'text'.*Cut it off with `inputs`"):
+        exported(b.graph, None, [text])
+
+
 def test_a_list_cannot_be_an_input(b):
     y = b.op("ListStack", b.op("ListFromTensor", b.x, name="items"))
     with pytest.raises(fg.Error, match="'items' is list<"):

@@ -103,7 +103,7 @@ def chain(length, calls):
         ("a {" * 5000, "not a text GraphDef"),
         (DOUBLING + placeholder("doubled"), "two nodes are named 'doubled'"),
         (DOUBLING + node("y", "Neg", "dubled"), "Neg 'y' names 'dubled'.*Did you mean 'doubled'"),
-        (DOUBLING + node("y", "Neg", "doubled:1"), "Add 'doubled' has 1 outputs"),
+        (DOUBLING + node("y", "Neg", "doubled:1"), "Add 'doubled' has 1 output,"),
         (DOUBLING + node("y", "Unpack", "doubled", num=10**12), "the limit is 10,000"),
         (DOUBLING + "".join(node(f"y{i}", "Unpack", "doubled", num=9999) for i in range(30)), "limit of 250,000"),
         ('node { name: "a" }', "lacks a name or an op"),

@@ -43,6 +43,8 @@ class Cut:
 
 
 def cut_out(graph: Graph, inputs: Keys, outputs: Keys, fixed: Mapping[Any, Any]) -> Cut:
+    if not isinstance(fixed, Mapping):
+        raise FileError(f"`fixed` is {fixed!r:.60}. Give a dict with a value for each tensor or name.")
     targets = {key: graph.target(key) for key in outputs or ()}
     named = graph.outputs if outputs is None else [key for key in outputs if isinstance(targets[key], Value)]
     fetches, effects = graph.values(named), [each for each in targets.values() if isinstance(each, Node)]

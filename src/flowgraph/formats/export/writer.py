@@ -138,7 +138,8 @@ class _Writer:
         if is_standard and (op.domain or version_at(op, self.opset) is not None):
             return None
         if (values := by_decomposition(self.b, node)) is None and not is_standard:
-            remedy = "Declare its inputs' types" if op.decomposition else "Register it with a decomposition"
+            remedy = "Cut it off with `inputs`" if op.domain == OWN else "Register it with a decomposition"
+            remedy = "Declare its inputs' types" if op.decomposition else remedy
             raise Inexpressible(f"it is no standard op. {remedy}, or save as .flow.")
         return values or by_definition(self.b, node)
 

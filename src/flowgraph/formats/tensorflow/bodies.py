@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from attrs import define, field
 
 from flowgraph.formats.tensorflow.table import Translation
-from flowgraph.ir.errors import FileError, suggest
+from flowgraph.ir.errors import FileError, count, suggest
 
 MOST_OUTPUTS = 10_000
 ARGUMENT = "_Arg"
@@ -107,7 +107,8 @@ class Body:
             port = record.named_ports.setdefault(rest, len(record.named_ports)) if argument else port
             record.outputs = max(record.outputs, min(port + 1, MOST_OUTPUTS))
         if port >= record.outputs:
-            raise FileError(f"{reader} reads {text!r}, but {record} has {record.outputs} outputs, counted from 0.")
+            outputs = count(record.outputs, "output")
+            raise FileError(f"{reader} reads {text!r}, but {record} has {outputs}, counted from 0.")
         return Port(record, port)
 
     def in_order(self) -> Iterator[Record]:
