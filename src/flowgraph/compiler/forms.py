@@ -46,6 +46,21 @@ class Prefetch:
 
 
 @define(eq=False)
+class Sort:
+    """Puts in rising order `count` int32 or int64, which start at a place.
+
+    Only those that belong from `first` to below `end` are sure to be right, and the others may be lost.
+    """
+
+    place: Expr
+    # The start of working memory, for twice as many and two vectors more.
+    spare: Expr
+    count: Expr
+    first: Expr
+    end: Expr
+
+
+@define(eq=False)
 class For:
     counter: Expr
     body: list[Statement]
@@ -69,7 +84,7 @@ class If:
     body: list[Statement]
 
 
-Statement: TypeAlias = Store | Assign | Prefetch | For | While | If
+Statement: TypeAlias = Store | Assign | Prefetch | Sort | For | While | If
 
 
 def inside(statement: Statement) -> list[Statement]:
@@ -91,6 +106,8 @@ def expressions_of(statement: Statement) -> list[Expr]:
             return [place, value]
         case Prefetch(place):
             return [place]
+        case Sort(place, spare, count, first, end):
+            return [place, spare, count, first, end]
     return [statement.counter if isinstance(statement, For) else statement.test]
 
 
@@ -105,14 +122,15 @@ def rewritten(body: Sequence[Statement], change: Callable[[Expr], Expr]) -> list
                 return Store(change(place), change(value), list(map(change, counters)))
             case Assign(place, value):
                 return Assign(change(place), change(value))
-            case Prefetch(place):
-                return Prefetch(change(place))
+            case Prefetch() | Sort():
+                return type(statement)(*map(change, expressions_of(statement)))
             case For(counter, inner):
                 return evolve(statement, counter=change(counter), body=rewritten(inner, change))
         return type(statement)(change(statement.test), rewritten(statement.body, change))
 
     # A place that has folded away was masked off, or lay in an empty tensor.
-    return [each for each in map(one, body) if not (isinstance(each, Store | Prefetch) and each.place.op == "const")]
+    changed = map(one, body)
+    return [each for each in changed if not (isinstance(each, Store | Prefetch | Sort) and each.place.op == "const")]
 
 
 # The steps of a program.

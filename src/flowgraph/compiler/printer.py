@@ -22,6 +22,7 @@ from flowgraph.compiler.forms import (
     Nest,
     Prefetch,
     Share,
+    Sort,
     Statement,
     Step,
     Store,
@@ -136,6 +137,8 @@ class _TensorPrinter:
                 self.line(depth, f"{self.text(each.place)} = {self.text(each.value)}{ranges}")
             elif isinstance(each, Prefetch):
                 self.line(depth, f"prefetch {self.text(each.place)}")
+            elif isinstance(each, Sort):
+                self.line(depth, f"sort({self.texts([each.place, each.count, each.first, each.end])})")
             else:
                 word = "while" if isinstance(each, While) else "if"
                 self.line(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.builder.routines.ordering import in_order
+from flowgraph.builder.routines.ordering import ranking
 from flowgraph.builder.routines.tools import one_of
 from flowgraph.programs import arrays
 from flowgraph.programs.function import staged
@@ -59,11 +59,12 @@ def iinfo(type: Any, /) -> Any:
 
 
 def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
-    return _in_order(x, axis, descending)[0]
+    x = arrays.asarray(x)
+    return np.take_along_axis(x, _ranking(x, axis, True), axis) if descending else np.sort(x, axis)
 
 
 def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Any:
-    return _in_order(x, axis, descending)[1]
+    return _ranking(x, axis, descending)
 
 
-_in_order = staged(lambda b, x, axis, descending: in_order(b, arrays.asarray(x), axis, descending), "sort")
+_ranking = staged(lambda b, x, axis, descending: ranking(b, arrays.asarray(x), axis, descending), "argsort")

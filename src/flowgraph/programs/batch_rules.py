@@ -357,7 +357,7 @@ _IMAGES = (
 )  # fmt: skip
 _ALONG = (
     "Hardmax", "LayerNormalization", "LogCumSumExp", "LogSoftmax", "LpNormalization", "RMSNormalization", "Softmax",
-    "Split", "TopK", "flowgraph.CumMax",
+    "Split", "TopK", "flowgraph.CumMax", "flowgraph.Sort",
 )  # fmt: skip
 _MATRICES = ("Det", *(f"flowgraph.{name}" for name in ("Cholesky", "LogDet", "Qr", "Solve", "SolveTriangle", "Svd")))
 _BY_NAME: dict[str, BatchRule] = {

@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
-from native_checks import agree_in_turn, data
+from native_checks import TARGETS, agree, agree_in_turn, data
+
+from flowgraph.compiler import target
+from flowgraph.compiler.llvm import quicksort
 
 RANDOM = np.random.default_rng(0)
 
@@ -15,6 +18,63 @@ def test_top_k_breaks_ties_by_position(dtype, axis, largest):
     ramp = np.arange(500).astype(dtype)[:, None]
     feeds += [(each if axis == 0 else each.T, [20]) for each in (ramp, ramp[::-1])]
     agree_in_turn(lambda b, x, k: list(b.op("TopK", x, k, axis=axis, largest=largest)), *feeds)
+
+
+def awkward_rows(dtype, length):
+    """Keys in and against order, few distinct ones, and ones that differ only in their last bits."""
+    plain, bits = data(RANDOM, dtype, (length,), edges=False), f"u{np.dtype(dtype).itemsize}"
+    wild = RANDOM.integers(0, 256, plain.nbytes, np.uint8).view(dtype)
+    close = (RANDOM.choice(np.resize(wild, 9), length).view(bits) ^ RANDOM.integers(0, 99, length).astype(bits)).view(
+        dtype
+    )
+    rows = [plain, np.sort(plain), np.sort(plain)[::-1], np.ones_like(plain), plain.round(), wild, close]
+    return np.stack([*rows, data(RANDOM, dtype, (length,))])
+
+
+def sorted_bits(b, x, first, count, axis=-1):
+    return b.op("BitCast", b.op("flowgraph.Sort", x, first, count, axis=axis), to=np.dtype(f"i{x.dtype.itemsize}"))
+
+
+@pytest.mark.parametrize("cpu", TARGETS, ids=lambda each: each.cpu)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_sort_keeps_the_order_and_the_bits_of_zeros_and_nan(dtype, cpu):
+    runs = [(n, 0, n) for n in (3000, 1, 2, 8, 9, 16, 17, 33, 64, 65, 128, 129, 256, 257, 700)]
+    runs += [(3000, 1499, 2), (3000, 2900, 100), (3000, 0, 1), (300, 300, 0), (9, 8, 2), (9, -1, 2), (9, 2, -1)]
+    with target.use(cpu):
+        agree_in_turn(
+            sorted_bits, *((awkward_rows(dtype, n), *rest) for n, *rest in runs), (np.ones((2, 0), dtype), 0, 0)
+        )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"),
+    [
+        ("uint8", (2, 5, 3), 1),
+        ("int16", (40, 3), 0),
+        ("uint32", (3, 100), 1),
+        ("uint64", (2,), 0),
+        ("int64", (0, 4), 1),
+    ],
+)
+def test_a_sort_of_fixed_sizes(dtype, shape, axis):
+    agree(lambda b, x: [np.sort(x, axis), np.argsort(x, axis)], data(RANDOM, dtype, shape))
+
+
+def test_a_sort_without_samples_halves_the_range_of_its_keys(monkeypatch):
+    monkeypatch.setattr(quicksort, "_MOST_SAMPLED", 0)
+    monkeypatch.setattr(quicksort, "_quicksort", quicksort._quicksort.__wrapped__)
+    agree(lambda b, x: np.sort(x), awkward_rows("int64", 2000))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64", "uint64", "float32"])
+def test_positions_are_sorted_by_all_bits_of_their_keys(dtype):
+    runs = [(awkward_rows(dtype, length), [k]) for length, k in [(2000, 2000), (5, 5), (256, 256), (900, 40)]]
+    agree_in_turn(lambda b, x, k: b.op("TopK", x, k, largest=0)[1], *runs)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "float32"])
+def test_positions_of_close_keys_are_counted(dtype):
+    agree_in_turn(lambda b, x: x.argsort(), *([awkward_rows(dtype, length)] for length in (1500, 1023, 1024, 0)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])

@@ -22,24 +22,29 @@ _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 _record: Callable[..., Any] = namedtuple
 
 
-def in_order(b: Wiring, x: Any, axis: int | None, descending: bool = False) -> tuple[Any, Any]:
-    """The sorted elements, and where each came from."""
+def in_order(b: Wiring, x: Any, axis: int, first: Operand, count: Operand) -> Any:
+    """A stretch of the sorted elements."""
+    return in_any_dtype(b, "flowgraph.Sort", x, first, count, axis=axis)
+
+
+def ranking(b: Wiring, x: Any, axis: int | None, descending: bool = False) -> Any:
+    """Where each of the sorted elements comes from."""
     x, axis = flat_unless(x, axis)
     numbers = x.astype("uint8") if kind(x) == "bool" else x
-    values, places = b.op("TopK", numbers, np.shape(x)[axis, None], axis=axis, largest=int(descending))
-    return values.astype(x.dtype).reshape(np.shape(x)), places.reshape(np.shape(x))
+    return b.op("TopK", numbers, np.shape(x)[axis, None], axis=axis, largest=int(descending))[1].reshape(np.shape(x))
 
 
 @routine("sort")
 def _sort(b: Wiring, x: Lifted, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
     one_of("kind", kind, _KINDS)
-    return in_order(b, x, axis)[0]
+    x, axis = flat_unless(x, axis)
+    return in_order(b, x, axis, 0, x.shape[axis]).reshape(np.shape(x))
 
 
 @routine("argsort")
 def _argsort(b: Wiring, x: Lifted, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
     one_of("kind", kind, _KINDS)
-    return in_order(b, x[None] if x.ndim == 0 else x, axis)[1]
+    return ranking(b, x[None] if x.ndim == 0 else x, axis)
 
 
 @routine("lexsort")
@@ -91,6 +96,10 @@ def _unique(
     axis: int | None = None, *, equal_nan: bool = True, sorted: bool = True,
 ) -> Any:  # fmt: skip
     data, along = flat_unless(x, axis)
+    if data.ndim == 1 and kind(x) != "string" and not (return_index or return_inverse or return_counts):
+        ordered = np.sort(data)
+        is_new = (ordered[1:] != ordered[:-1]) & ((ordered[:-1] == ordered[:-1]) | (not equal_nan))
+        return ordered[np.concatenate([np.ones_like(ordered[:1], bool), is_new])]
     keys = np.moveaxis(data, along, 0)
     if kind(x) == "float" and (data.ndim > 1 or not equal_nan):
         # A further column makes each slice that has a NaN differ from all others.
@@ -152,18 +161,18 @@ def _ravel_multi_index(b: Wiring, arrays: Lifted, dims: Sequence[Operand]) -> An
     return total
 
 
-def _partitioned(b: Wiring, x: Lifted, kth: Operand, axis: int | None, which: int) -> Any:
+def _partitioned(b: Wiring, x: Lifted, kth: Operand, axis: int | None, order: Any) -> Any:
     """A whole sort is one of the orders that numpy allows."""
     x, axis = flat_unless(x, axis)
     place, size = as_index(b, kth), x.shape[axis_in(x, axis)]
-    return require(b, in_order(b, x, axis)[which], (place >= -size) & (place < size), "`kth` is beyond the axis")
+    return require(b, order(x, axis), (place >= -size) & (place < size), "`kth` is beyond the axis")
 
 
 rows({
-    "argpartition": lambda b, x, kth, axis=-1: _partitioned(b, x, kth, axis, 1),
+    "argpartition": lambda b, x, kth, axis=-1: _partitioned(b, x, kth, axis, np.argsort),
     "argwhere": lambda b, x: b.op("NonZero", truth(b, x[None])).T[:, 1:],
     "flatnonzero": lambda b, x: _nonzero(b, x.ravel())[0],
-    "partition": lambda b, x, kth, axis=-1: _partitioned(b, x, kth, axis, 0),
+    "partition": lambda b, x, kth, axis=-1: _partitioned(b, x, kth, axis, np.sort),
     "union1d": lambda b, x, y: np.unique(np.append(as_tensor(b, x), y)),
     "unique_all": _named_unique("UniqueAllResult", "indices", "inverse_indices", "counts"),
     "unique_counts": _named_unique("UniqueCountsResult", "counts"),

@@ -10,6 +10,7 @@ import numpy as np
 from flowgraph.builder.operands import Operand
 from flowgraph.builder.promotion import as_tensor, kind, promoted
 from flowgraph.builder.routines.creating import linspace
+from flowgraph.builder.routines.ordering import in_order
 from flowgraph.builder.routines.table import Lifted, routine
 from flowgraph.builder.routines.tools import Axis, axes_in, floats, one_of, rank, require
 from flowgraph.builder.wiring import Wiring
@@ -17,23 +18,22 @@ from flowgraph.ir.errors import BuildError
 from flowgraph.ir.syntax import is_weak
 
 
-def _sorted_first(x: Any, axis: Axis, keepdims: bool) -> Any:
-    """The axes as one, which is the first and is sorted."""
+def _merged_first(x: Any, axis: Axis, keepdims: bool) -> Any:
+    """The axes as one, which is the first."""
     axes = axes_in(x, axis)
     kept = [1 if each in axes else x.shape[each] for each in range(x.ndim) if keepdims or each not in axes]
-    merged = np.moveaxis(x, axes, range(len(axes))).reshape(math.prod(x.shape[each] for each in axes), *kept)
-    return np.sort(merged, 0)
+    return np.moveaxis(x, axes, range(len(axes))).reshape(math.prod(x.shape[each] for each in axes), *kept)
 
 
-def _spreading_nan(ordered: Any, result: Any) -> Any:
-    return np.where(np.isnan(ordered[-1:]).any(0), np.nan, result) if kind(ordered) == "float" else result
+def _spreading_nan(x: Any, result: Any) -> Any:
+    return np.where(np.isnan(x).any(0), np.nan, result) if kind(x) == "float" else result
 
 
 @routine("median")
 def _median(b: Wiring, x: Lifted, axis: Axis = None, *, keepdims: bool = False) -> Any:
-    ordered = _sorted_first(x, axis, keepdims)
-    count = ordered.shape[0]
-    return _spreading_nan(ordered, ordered[(count - 1) // 2 : count // 2 + 1].mean(0))
+    x = _merged_first(x, axis, keepdims)
+    count = np.minimum(2 - x.shape[0] % 2, x.shape[0])
+    return _spreading_nan(x, in_order(b, x, 0, (x.shape[0] - count) // 2, count).mean(0))
 
 
 _ROUNDINGS = {"linear": np.floor, "lower": np.floor, "higher": np.ceil, "nearest": np.rint}
@@ -43,17 +43,22 @@ _ROUNDINGS = {"linear": np.floor, "lower": np.floor, "higher": np.ceil, "nearest
 def _quantile(
     b: Wiring, x: Lifted, q: Operand, axis: Axis = None, *, method: str = "linear", keepdims: bool = False
 ) -> Any:
-    ordered, share = _sorted_first(x, axis, keepdims), floats(b, as_tensor(b, q))
-    last = ordered.shape[0] - 1
+    x, share = _merged_first(x, axis, keepdims), floats(b, given := as_tensor(b, q))
+    last = x.shape[0] - 1
     place = require(b, share, (share >= 0) & (share <= 1), "a quantile is beyond the range") * last
     index = _ROUNDINGS[one_of("method", method, _ROUNDINGS)](place).astype(int)
-    low = ordered[index]
+    above, first, end = np.minimum(index + 1, last), 0, last + 1
+    if given.constant is not None and given.constant.size:
+        # Otherwise `vmap` might give each example a stretch of another length.
+        first, end = np.maximum(index.min(), 0), above.max() + 1
+    ordered = in_order(b, x, 0, first, end - first)
+    low = ordered[index - first]
     if method != "linear":
-        return _spreading_nan(ordered, low)
-    high, weight = ordered[np.minimum(index + 1, last)], (place - np.floor(place))[(..., *[None] * (ordered.ndim - 1))]
+        return _spreading_nan(x, low)
+    high, weight = ordered[above - first], (place - np.floor(place))[(..., *[None] * (x.ndim - 1))]
     weight = weight.astype(np.result_type(x.dtype, 1.0)) if is_weak(q) else weight
     gap = high - low
-    return _spreading_nan(ordered, np.where(weight < 0.5, low + gap * weight, high - gap * (1 - weight)))
+    return _spreading_nan(x, np.where(weight < 0.5, low + gap * weight, high - gap * (1 - weight)))
 
 
 @routine("percentile")

@@ -12,8 +12,8 @@ import numpy as np
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, holds
-from flowgraph.compiler.forms import Assign, For, If, Kernel, Prefetch, Statement, Store
-from flowgraph.compiler.llvm import access, elementary
+from flowgraph.compiler.forms import Assign, For, If, Kernel, Prefetch, Sort, Statement, Store
+from flowgraph.compiler.llvm import access, elementary, quicksort
 from flowgraph.compiler.llvm.access import Held, Stored
 from flowgraph.compiler.llvm.emit import Pointer, Register, Routine, Variable, element_of, register_type
 from flowgraph.compiler.llvm.formulas import FORMULAS, convert
@@ -215,6 +215,9 @@ class CodeWriter:
     def _index(self, offset: Expr) -> Register | int:
         return offset.low if offset.op == "const" else self.value(offset)
 
+    def _start(self, place: Expr) -> Pointer:
+        return self.pointer(place.data) + self._index(offset_of(place))
+
     def store(self, place: Expr, value: Expr) -> None:
         tensor, mask, lanes = place.data, place.args[0], max(place.lanes, 1)
         (common, known, rest), target = _address(offset_of(place)), self.places[tensor]
@@ -252,8 +255,13 @@ class CodeWriter:
                 self._variables[each.place].set(self.value(each.value, each.place.lanes))
                 self._forget(each.place)
             elif isinstance(each, Prefetch):
-                place = self.pointer(each.place.data) + self._index(offset_of(each.place))
+                place = self._start(each.place)
                 self.f.call("llvm.prefetch.p0", "void", place, *(self.f.number(n, "i32") for n in (0, 2, 1)))
+            elif isinstance(each, Sort):
+                count, first, end = map(self.value, (each.count, each.first, each.end))
+                keys, spare = self._start(each.place), self._start(each.spare)
+                quicksort.sort(keys, spare, count, first, end, each.count.low, each.count.high)
+                self._forget(each.place.data)
             elif isinstance(each, For):
                 self._loop(each)
             elif isinstance(each, If):

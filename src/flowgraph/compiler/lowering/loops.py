@@ -17,7 +17,7 @@ from contextlib import contextmanager
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Operand, Size, Tensor, fails, holds, plain, wrap
-from flowgraph.compiler.forms import Assign, For, If, Nest, Statement, Store, While
+from flowgraph.compiler.forms import Assign, For, If, Nest, Sort, Statement, Store, While
 from flowgraph.compiler.lowering.writing import current
 from flowgraph.ir.dtypes import BOOL, DType
 
@@ -68,6 +68,11 @@ class NestWriter:
                 self.set(place, value)
             elif place.op != "const" and 0 not in map(plain, shape):
                 self._body.append(Store(place, value, counters))
+
+    def sort(self, place: Expr, spare: Expr, count: Size, first: Size = 0, end: Size | None = None) -> None:
+        """As `Sort` says."""
+        if place.op != "const":
+            self._body.append(Sort(place, spare, *map(wrap, (count, first, count if end is None else end))))
 
     @contextmanager
     def _inside(self, body: list[Statement]) -> Iterator[None]:

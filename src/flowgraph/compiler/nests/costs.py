@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Tensor
-from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While, expressions_of
+from flowgraph.compiler.forms import Assign, For, If, Sort, Statement, Store, While, expressions_of
 from flowgraph.compiler.llvm.elementary import FUNCTIONS
 from flowgraph.compiler.rewriting import parts_of, substitution
 
@@ -17,6 +17,7 @@ _COSTS = {name: 5 for name, each in FUNCTIONS.items() if not each.is_short} | {
     "div": 20,
     "rem": 20,
 }
+_SORTING = 128
 
 
 def cost_of(values: Sequence[Expr]) -> Expr:
@@ -46,6 +47,9 @@ def cost(body: Sequence[Statement]) -> Expr:
 def _operations(body: Sequence[Statement]) -> Expr:
     total = expr.number(0)
     for each in body:
+        if isinstance(each, Sort):
+            total += _trips([expr.index(each.count)]) * _SORTING
+            continue
         own = _operations(each.body) if isinstance(each, For | While | If) else cost_of(expressions_of(each)[:2])
         counters = [each.counter] if isinstance(each, For) else each.counters if isinstance(each, Store) else []
         lanes = each.place.lanes if isinstance(each, Store | Assign) else 1

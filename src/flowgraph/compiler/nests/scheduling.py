@@ -10,7 +10,7 @@ from attrs import evolve
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, extent_of
-from flowgraph.compiler.forms import Assign, For, If, Statement, Store, While
+from flowgraph.compiler.forms import Assign, For, If, Sort, Statement, Store, While
 from flowgraph.compiler.nests import products, stencils
 from flowgraph.compiler.nests.elementwise import LIGHT, MOST_SKIPPED, elementwise, weight
 from flowgraph.compiler.nests.folding import combined, is_ordered
@@ -33,6 +33,8 @@ def scheduled(builder: Builder, body: Sequence[Statement]) -> None:
             if isinstance(each, Store | Assign):
                 place, value = builder.resolved([each.place, _merged(each.value)], along=True)
                 builder.body.append(evolve(each, place=place, value=value))
+            elif isinstance(each, Sort):
+                builder.body.append(each)
             elif isinstance(each, For | While | If):
                 copy = evolve(each, body=[])
                 if isinstance(copy, If):

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Tensor
-from flowgraph.compiler.forms import For, If, Statement, Store, statements_in
+from flowgraph.compiler.forms import For, If, Sort, Statement, Store, statements_in
 
 # With so many trips, parts are even enough.
 _ENOUGH_TRIPS = 64
@@ -41,7 +41,7 @@ def shared(body: Sequence[Statement], outputs: Collection[Tensor]) -> list[State
     """Each outermost loop that writes to the outputs is split. The last part does what lies outside them."""
 
     def writes(statement: Statement) -> bool:
-        return any(isinstance(each, Store) and each.place.data in outputs for each in statements_in([statement]))
+        return any(isinstance(s, Store | Sort) and s.place.data in outputs for s in statements_in([statement]))
 
     result: list[Statement] = []
     for is_loose, run in itertools.groupby(body, lambda each: writes(each) and not isinstance(each, For | If)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr
-from flowgraph.compiler.forms import For, If, Nest, Statement, Store, While, expressions_in, statements_in
+from flowgraph.compiler.forms import For, If, Nest, Sort, Statement, Store, While, expressions_in, statements_in
 from flowgraph.compiler.nests.folding import combined, fold_groups, is_ordered, merged
 from flowgraph.compiler.rewriting import Rewriter, outermost_reductions, parts_of
 from flowgraph.compiler.target import Target
@@ -36,7 +36,7 @@ def work_of(nest: Nest, small: int) -> float | None:
         count = _count(each.counters) if isinstance(each, Store) else 1
         terms = _terms(expressions_in([each] if not isinstance(each, For | While | If) else []))
         if (
-            isinstance(each, For | While)
+            isinstance(each, For | While | Sort)
             or count > small
             or (terms > 1 and count * terms > min(_MOST_TERMS, 4 * small))
         ):

@@ -11,10 +11,11 @@ import numpy as np
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT64
 from flowgraph.ir.graph import Node
+from flowgraph.ir.op import Emitter
 from flowgraph.ir.types import Type
 from flowgraph.ops.common import attributes_become_inputs, axis_of, single, widened
 from flowgraph.ops.families.nn_common import tensor
-from flowgraph.ops.registry import kernel
+from flowgraph.ops.registry import OWN, decomposition, kernel
 from flowgraph.ops.signatures import NUMBERS, own_op
 
 attributes_become_inputs("TopK", 10, "k")
@@ -54,6 +55,34 @@ def top_k(x: Array, k: Array, *, axis: int, largest: int, sorted: int) -> tuple[
     axis = axis_of(axis, x.ndim)
     indices = _best(widened(x).swapaxes(axis, -1), _count(k, x.shape[axis]), largest).swapaxes(axis, -1)
     return np.take_along_axis(x, indices, axis), indices
+
+
+def _sort_type(node: Node) -> list[Type]:
+    shape, count = node.input(0).static_shape, node.input(2).constant
+    if not shape:
+        return [tensor(node.input(0).dtype, None)]
+    axis = axis_of(node.attributes["axis"], len(shape))
+    length = int(count.item()) if count is not None and count.size == 1 and count.item() >= 0 else None
+    return [tensor(node.input(0).dtype, (*shape[:axis], length, *shape[axis + 1 :]))]
+
+
+@own_op("Sort", "x: T, first: I, count: I -> y: T", _sort_type, T=NUMBERS, I=frozenset({"int64"}))
+def sort(x: Array, first: Array, count: Array, *, axis: int = -1) -> Array:
+    """So many elements in rising order, from the `first` on. Equal ones keep their order, and NaN come last."""
+    axis, start, wanted = axis_of(axis, x.ndim), single(first, "first"), single(count, "count")
+    if not 0 <= start <= start + wanted <= x.shape[axis]:
+        raise ValueError(f"{wanted} elements are wanted from {start} on, but the axis has {x.shape[axis]}")
+    numbers = widened(x)
+    # Only zeros and NaN can be told from their equals, and numpy's other sorts are far faster.
+    is_stable = x.itemsize == 1 or (numbers.dtype.kind == "f" and not (abs(numbers) > 0).all())
+    ordered = np.sort(numbers, axis, stable=is_stable)[(*[slice(None)] * axis, slice(start, start + wanted))]
+    return ordered.astype(x.dtype, copy=False)
+
+
+@decomposition("Sort", domain=OWN)
+def _by_top_k(b: Emitter, x: Any, first: Any, count: Any, *, axis: int) -> Any:
+    start, end = b.op("Reshape", first, [1]), b.op("Reshape", first + count, [1])
+    return b.op("Slice", b.op("TopK", x, end, axis=axis, largest=0)[0], start, end, [axis])
 
 
 def _heap_of(row: Array, count: int) -> list[int]:
