@@ -1,8 +1,11 @@
 """`fg.function`, and the loops, nests and arrays of programs."""
 
+import copy
+import pickle
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -225,3 +228,34 @@ def test_the_options_of_grad():
 def test_mistakes_are_explained(program, message):
     with pytest.raises(fg.Error, match=message):
         program()
+
+
+@fg.function
+def doubled(x):
+    return x * 2
+
+
+def test_functions_pickle_and_copy_without_their_graphs():
+    sine = fg.function(np.sin, engine="scheduler")
+    assert doubled(2) == 4 and sine(0.5) == np.sin(0.5)
+    assert pickle.loads(pickle.dumps(doubled)) is copy.deepcopy(doubled) is doubled
+    assert pickle.loads(pickle.dumps(sine))(1.5) == np.sin(1.5)
+    assert copy.deepcopy(fg.function(lambda x: x + 1))(1) == 2
+
+
+def test_a_method_gets_its_instance_as_an_argument():
+    class Line(NamedTuple):
+        slope: float
+
+        @fg.function
+        def at(self, x):
+            return self.slope * x
+
+    class Plain:
+        @fg.function
+        def at(self, x):
+            return x
+
+    assert [Line(2.0).at(3), Line(5.0).at(3)] == [6, 15]
+    with pytest.raises(fg.FeedError, match=r"`fg.function\(instance.method\)`"):
+        Plain().at(3)

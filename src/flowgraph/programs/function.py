@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial, update_wrapper
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +17,14 @@ from flowgraph.builder import GraphBuilder, scopes
 from flowgraph.builder.promotion import is_python_number
 from flowgraph.exec.session import Session
 from flowgraph.ir.arrays import Array, to_array
-from flowgraph.ir.errors import BuildError, Error, FeedError
+from flowgraph.ir.errors import BuildError, FeedError
 from flowgraph.ir.graph import Graph, Value
 from flowgraph.ir.nests import Trail, flatten, mapped, name_at
 from flowgraph.ir.types import TensorType, Type
 
 _MOST_REMEMBERED = 1024
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_NESTS = "arrays and numbers, in any nest of tuples, lists, dicts and named tuples"
 
 
 def builder_in_use(*operands: Any) -> GraphBuilder | None:
@@ -121,6 +124,17 @@ class GraphFunction:
             self._served = {key: built} | (self._served if len(self._served) < _MOST_REMEMBERED else {})
         return built.filled(built.run(arrays))
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Its graphs stay behind. One that has taken the name of its function travels by that name, as functions do."""
+        with suppress(AttributeError, ImportError, ValueError):
+            name: str = vars(self).get("__qualname__", "")
+            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                return name
+        return partial(GraphFunction, **self._options), (self._f,)
+
     def graph(self, *arguments: Any, **options: Any) -> Graph:
         """The graph that a call with these arguments runs, to draw, trace or save."""
         return self._for(arguments, options)[0].graph
@@ -171,8 +185,7 @@ class GraphFunction:
             result = flatten(self._f(*positional, **{name: inputs(name, options[name]) for name in sorted(options)}))
             names = [name_at("output", trail) for trail in result.trails]
             for leaf in result.leaves:
-                if not isinstance(leaf, Value):
-                    _as_array(leaf, "a result", BuildError)
+                _require_result(leaf)
             b.graph.outputs = [b.identity(leaf, name=name) for leaf, name in zip(result.leaves, names)]
         return _Built(b.graph, list(types), Session(b.graph, **self._options).runner(like), result.filled)
 
@@ -188,12 +201,22 @@ def _is_fixed(leaf: Any) -> bool:
     return isinstance(leaf, str | np.dtype) or (callable(leaf) and isinstance(leaf, Hashable))
 
 
-def _as_array(leaf: Any, role: str = "an argument", refusal: type[Error] = FeedError) -> Array:
+def _as_array(leaf: Any) -> Array:
     try:
         return to_array(leaf)
     except ValueError as error:
-        remedy = "Give arrays and numbers, in any nest of tuples, lists, dicts and named tuples."
-        raise refusal(f"{leaf!r:.60} cannot be {role}: {error}. {remedy}") from None
+        raise FeedError(
+            f"{leaf!r:.60} cannot be an argument: {error}. Give {_NESTS}. Bind anything else first, as in "
+            "`fg.function(partial(f, option))` or `fg.function(instance.method)`."
+        ) from None
+
+
+def _require_result(leaf: Any) -> None:
+    try:
+        if not isinstance(leaf, Value):
+            to_array(leaf)
+    except ValueError as error:
+        raise BuildError(f"{leaf!r:.60} cannot be a result: {error}. Return {_NESTS}.") from None
 
 
 def _parameter_names(f: Callable[..., Any], count: int) -> list[str]:

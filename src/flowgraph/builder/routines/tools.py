@@ -30,7 +30,9 @@ def axis_in(x: Value, axis: Any, count: int | None = None) -> int:
     """One of the tensor's axes, or of `count` axes, counted from the front."""
     count = rank(x) if count is None else count
     if not isinstance(axis, int | np.integer) or not -count <= axis < count:
-        raise BuildError(f"{axis!r} is not one of {count} axes of {x!r}. Give an integer from {-count} to {count - 1}.")
+        raise BuildError(
+            f"{axis!r} is not one of {count} axes of {x!r}. Give a Python integer from {-count} to {count - 1}."
+        )
     return int(axis) % count
 
 
