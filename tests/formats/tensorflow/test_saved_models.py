@@ -189,6 +189,15 @@ def test_tensorflow_1(tmp_path, form):
         np.testing.assert_allclose(fg.Session(graph).run("y", [3, words]), wanted)
 
 
+def test_the_outputs_of_a_checkpoint_do_not_save_it_again(tmp_path):
+    with tf.Graph().as_default(), _session() as session:
+        w = v1.get_variable("w", initializer=2.0, use_resource=False)
+        tf.multiply(v1.placeholder(tf.float32, (), "x"), w, "y")
+        session.run(w.initializer)
+        v1.train.Saver().save(session, str(tmp_path / "m.ckpt"))
+    assert fg.Session(fg.load(tmp_path)).run(None, {"x": 3}) == [6]
+
+
 def test_export_to_onnx(tmp_path):
     onnxruntime, layers = pytest.importorskip("onnxruntime"), tf.keras.layers
     start, words = tf.keras.Input([2], dtype="string", name="x"), np.array([["dog", "x"], ["", "cat"]], object)

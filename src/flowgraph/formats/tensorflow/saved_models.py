@@ -52,7 +52,7 @@ def read_saved(path: Path, signature: str | Sequence[str] | None) -> Graph:
         raise FileError("its graph has no nodes. Copy or download it again.")
     values = _values_after(starts, meta.graph_def, folder)
     chosen = _chosen(meta, signature, folder)
-    graph = _graph_of(meta.graph_def, chosen) if chosen else graph_from(meta.graph_def)
+    graph = _graph_of(meta.graph_def, chosen) if chosen else _whole(meta)
     declared = declarations(graph.nodes)
     set_initial(graph, {name: value for name, value in values.items() if name in declared})
     _take_in_assets(graph, set(meta_graphs.assets_of(meta).values()), folder)
@@ -86,6 +86,13 @@ def _chosen(meta: Any, wanted: str | Sequence[str] | None, folder: Folder) -> di
         prefix: signatures[name] if name in signatures else caller.signature(name, functions[name])
         for prefix, name in prefixes.items()
     }
+
+
+def _whole(meta: Any) -> Graph:
+    """Nothing reads the saver's tensor, but it is no output: fetching it writes a checkpoint."""
+    graph = graph_from(meta.graph_def)
+    graph.outputs = [each for each in graph.outputs if each.node.name != node_of(meta.saver_def.save_tensor_name)]
+    return graph
 
 
 def _graph_of(graphdef: Any, signatures: Mapping[str, Any]) -> Graph:
