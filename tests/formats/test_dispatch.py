@@ -30,6 +30,8 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\
         ("m.pb", b'\xef\xbb\xbf# A graph\r\nnode { name: "x" }', "a text GraphDef"),
         ("m.onnx", b"\n<!DOCTYPE html>", "a web page"),
         ("m.onnx", gzip.compress(ONNX, mtime=0), "an archive"),
+        ("m.h5", b"\x89HDF\r\n", r"`model\.export\(folder\)`, as a SavedModel"),
+        ("m.tflite", b"\x1c\0\0\0TFL3", "a TensorFlow Lite model"),
         ("m.txt", b"hello", r"must end in \.flow, \.onnx, \.pb or \.pbtxt"),
         ("m.flow", b"hello", r"does not begin as a \.flow file"),
         ("m.onnx", b"hello", "truncated, corrupted or not ONNX"),

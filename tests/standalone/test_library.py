@@ -1,6 +1,7 @@
 """What a library computes and says, against the scheduler."""
 
 import ctypes
+import sys
 import threading
 from pathlib import Path
 
@@ -278,6 +279,14 @@ def test_the_command_refuses(tmp_path, monkeypatch, arguments, message):
     assert (result.exit_code != 0, message in result.output, list(tmp_path.iterdir())) == (True, True, []), (
         result.output
     )
+
+
+def test_without_the_linker_only_object_files_are_made(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    graph = fg.load(MODELS / "invoice.onnx")
+    with pytest.raises(fg.Error, match="pip install ziglang"):
+        fg.compile(graph, tmp_path / "libinvoice.so")
+    assert fg.compile(graph, tmp_path / "invoice.o")[0].exists()
 
 
 def test_compiling_for_another_cpu_does_not_disturb_other_threads(lookup, tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ Names = Sequence[Value | str] | None
 
 _CHECKPOINT = re.compile(r"checkpoint|saved_model\.pb(txt)?|.*\.(ckpt(-\d+)?|meta|index|data-\d+-of-\d+)")
 _SAVED_MODEL = (b"\x08\x01\x12", b"saved_model_schema_version")
+_EXPORT = "the model to ONNX or, with Keras's `model.export(folder)`, as a SavedModel."
 # How a file begins, the extension that such a file has, and what to say of one that has another.
 _BEGINNINGS = [
     (rb"\xfa\x7f.flowgraph", ".flow", "a flowgraph file. Rename it to end in .flow."),
@@ -29,8 +30,9 @@ _BEGINNINGS = [
     (rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*node\s*:?\s*[{<]", ".pbtxt", "a text GraphDef. Rename it to end in .pbtxt."),
     (rb"version https://git-lfs", None, "a Git LFS pointer, not the model. Fetch the model with `git lfs pull`."),
     (rb"(?i)\s*<(!doctype|html)", None, "a web page, not a model. Download the raw file."),
-    (rb"PK\x03\x04|\x1f\x8b", None, "an archive, such as PyTorch and Keras write. Unpack it, or export it to ONNX."),
-    (rb"\x89HDF", None, "an HDF5 file, such as Keras writes. Export the model to ONNX."),
+    (rb"PK\x03\x04|\x1f\x8b", None, f"an archive, such as PyTorch and Keras write. Unpack it, or export {_EXPORT}"),
+    (rb"\x89HDF", None, f"an HDF5 file, such as Keras writes. Export {_EXPORT}"),
+    (rb"....TFL3", None, "a TensorFlow Lite model. Load the SavedModel that it was made from."),
 ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -24,6 +25,8 @@ def link(code: bytearray, path: Path, name: str, platform: Platform) -> list[Pat
     environment = os.environ | {"ZIG_GLOBAL_CACHE_DIR": str(stubs), "ZIG_LOCAL_CACHE_DIR": str(path.parent)}
 
     def zig(*arguments: str) -> None:
+        if importlib.util.find_spec("ziglang") is None:
+            raise Error("the linker is not installed. Run `pip install ziglang`, or make a .o file, which needs none.")
         command = [sys.executable, "-m", "ziglang", *arguments]
         done = subprocess.run(command, cwd=path.parent, env=environment, capture_output=True, errors="replace")
         if done.returncode:
