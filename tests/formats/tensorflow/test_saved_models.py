@@ -189,13 +189,15 @@ def test_tensorflow_1(tmp_path, form):
         np.testing.assert_allclose(fg.Session(graph).run("y", [3, words]), wanted)
 
 
-def test_the_outputs_of_a_checkpoint_do_not_save_it_again(tmp_path):
+@pytest.mark.parametrize("is_resource", [False, True])
+def test_the_outputs_of_a_checkpoint_neither_save_nor_initialise_it(tmp_path, is_resource):
     with tf.Graph().as_default(), _session() as session:
-        w = v1.get_variable("w", initializer=2.0, use_resource=False)
+        w = v1.get_variable("w", initializer=0.0, use_resource=is_resource)
         tf.multiply(v1.placeholder(tf.float32, (), "x"), w, "y")
-        session.run(w.initializer)
+        session.run(w.initializer, {w.initializer.inputs[1]: 2})
         v1.train.Saver().save(session, str(tmp_path / "m.ckpt"))
-    assert fg.Session(fg.load(tmp_path)).run(None, {"x": 3}) == [6]
+    restored = fg.Session(fg.load(tmp_path))
+    assert [restored.run(None, {"x": 3}) for _ in range(2)] == [[6], [6]]
 
 
 def test_export_to_onnx(tmp_path):

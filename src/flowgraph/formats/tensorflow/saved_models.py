@@ -23,10 +23,10 @@ from flowgraph.formats.tensorflow.meta_graphs import Start, node_of, pruned, ten
 from flowgraph.formats.tensorflow.objects import Caller, functions_of
 from flowgraph.ir.arrays import Array, to_array
 from flowgraph.ir.errors import FileError, suggest
-from flowgraph.ir.graph import PLACEHOLDER, Graph, Value
+from flowgraph.ir.graph import PLACEHOLDER, Graph, Node, Value
 from flowgraph.ops import registry
 from flowgraph.ops.folder import Folder
-from flowgraph.ops.variables import READ, assigned, declaration_behind, declarations, set_initial
+from flowgraph.ops.variables import ASSIGN, HAS_VALUE, READ, assigned, declaration_behind, declarations, set_initial
 
 _DEFAULT = "serving_default"
 # Loading has to end, whatever a file holds.
@@ -89,9 +89,14 @@ def _chosen(meta: Any, wanted: str | Sequence[str] | None, folder: Folder) -> di
 
 
 def _whole(meta: Any) -> Graph:
-    """Nothing reads the saver's tensor, but it is no output: fetching it writes a checkpoint."""
-    graph = graph_from(meta.graph_def)
-    graph.outputs = [each for each in graph.outputs if each.node.name != node_of(meta.saver_def.save_tensor_name)]
+    """Nothing may read the saver or an initialiser, but to fetch them would write files and undo the restoring."""
+    graph, saver = graph_from(meta.graph_def), node_of(meta.saver_def.save_tensor_name)
+
+    def keeps_house(node: Node) -> bool:
+        is_assignment = node.kind == "Identity" and node.input(0).node.kind == ASSIGN
+        return is_assignment or node.kind == HAS_VALUE or node.name == saver
+
+    graph.outputs = [each for each in graph.outputs if not keeps_house(each.node)]
     return graph
 
 
