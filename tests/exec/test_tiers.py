@@ -57,6 +57,15 @@ def test_auto_hands_over_a_running_loop():
     assert session.explain(x).endswith("loop 'spin': native")
 
 
+@pytest.mark.parametrize(("side", "engine"), [(100, "python until"), (12_000, "native")])
+def test_auto_compiles_before_a_first_run_over_very_many_elements(side, engine):
+    b = fg.GraphBuilder()
+    row = b.placeholder("row", "int8", (side,))
+    session, total = fg.Session(b.graph), ((row[:, None] + row) * row).max()
+    assert session.run(total, [np.arange(side) % 5]) == 32
+    assert session.explain(total).startswith(f"graph: {engine}")
+
+
 def test_auto_compiles_a_graph_that_is_run_often():
     b = fg.GraphBuilder()
     x = b.placeholder("x", "float32", (8,))

@@ -1,6 +1,7 @@
 """Decides, while a plan runs, when a part of it becomes machine code.
 
-Everything starts in Python. The whole program, or one loop of it, is compiled once Python has spent enough time on it.
+Everything starts in Python. The whole program, or one loop of it, is compiled once Python has spent enough time on it,
+or plainly would.
 The compiler is imported only then. Time is the running thread's CPU time, which other threads do not disturb.
 """
 
@@ -19,7 +20,7 @@ from attrs import evolve
 from flowgraph.compiler.declining import Declined
 from flowgraph.compiler.sites import Delegation
 from flowgraph.compiler.specialisation import Argument
-from flowgraph.control.structured import Block, Loop, Program, Var, walk
+from flowgraph.control.structured import Apply, Block, Loop, Program, Var, walk
 from flowgraph.exec.background import Job
 from flowgraph.exec.kernels import Kernels
 from flowgraph.exec.limits import Limits, not_native
@@ -28,12 +29,16 @@ from flowgraph.exec.python import KernelFailed, Poller, PythonEngine
 from flowgraph.exec.source import captured_by
 from flowgraph.exec.values import results
 from flowgraph.exec.versions import Version, Versions
+from flowgraph.ir.op import Trait
+from flowgraph.ir.types import fixed_shape
 
 if TYPE_CHECKING:
     from flowgraph.exec.native.unit import Unit
 
 # Rough seconds to import the compiler, and to compile a program and each of its steps.
 _IMPORT_COST, _PROGRAM_COST, _STEP_COST = 0.2, 0.015, 0.002
+# And for numpy to make one element of a large array.
+_ELEMENT_COST = 1e-9
 # The native engine compiles at once, until a program has been compiled so often. That takes feeds which shape its code.
 _EAGER_COMPILATIONS = 8
 # Calls of numpy from machine code take so many seconds each, and may add up to this share of Python's time.
@@ -46,13 +51,30 @@ _LONGEST_WAIT = 0.02
 _PATIENCE = 4
 
 
+def _start_cost() -> float:
+    return _PROGRAM_COST + _IMPORT_COST * ("flowgraph.compiler.pipeline" not in sys.modules)
+
+
+def _elements_made(program: Program, tokens: Sequence[Any]) -> int:
+    """By the steps outside loops and branches, as far as their types or the sizes of the feeds tell."""
+    sizes, total = {var: token.size for var, token in zip(program.inputs, tokens) if type(token) is np.ndarray}, 0
+    for step in program.block.steps:
+        if isinstance(step, Apply):
+            traits = step.node.op.traits
+            largest = max(sizes.get(var, 0) for var in step.inputs if var) if Trait.ELEMENTWISE in traits else 0
+            for var in step.outputs:
+                sizes[var] = largest if (shape := fixed_shape(var.type)) is None else math.prod(shape)
+                total += 0 if Trait.MOVES in traits else sizes[var]
+    return total
+
+
 class Candidate:
     """The whole program or one loop, and what Python has spent on it."""
 
     def __init__(self, program: Program, kernels: Kernels, tiers: Tiers, is_loop: bool) -> None:
         self.versions = Versions(program, kernels, not tiers.is_strict)
         self.is_loop, self.is_eager, self.is_strict = is_loop, tiers.is_eager, tiers.is_strict
-        self.spent, self.samples = 0.0, 0
+        self.spent, self.samples, self.is_urgent = 0.0, 0, False
         # Python's best time for a run of the program, or for a trip of the loop.
         self.pace = math.inf
         self.job: Job | None = None
@@ -64,15 +86,21 @@ class Candidate:
     def note_python(self, seconds: float, count: int) -> None:
         self.spent, self.samples, self.pace = self.spent + seconds, self.samples + 1, min(self.pace, seconds / count)
 
+    def foresee(self, tokens: Sequence[Any]) -> None:
+        """A first run over very many elements takes longer in numpy than compiling does."""
+        self.is_urgent = (
+            _elements_made(self.versions.program, tokens) * _ELEMENT_COST >= _start_cost() + self._steps_cost
+        )
+
     @property
     def is_warm(self) -> bool:
         """Whether its inputs are worth a look."""
-        return self.is_eager or bool(self.versions.all) or self.spent >= _PROGRAM_COST / 16
+        return self.is_eager or self.is_urgent or bool(self.versions.all) or self.spent >= _PROGRAM_COST / 16
 
     @property
     def is_due(self) -> bool:
         """Each compilation makes the next wait longer."""
-        start = _PROGRAM_COST + _IMPORT_COST * ("flowgraph.compiler.pipeline" not in sys.modules)
+        start = _start_cost()
         # A loop may end at any moment. A small program that has run several times is likely to run many more and to
         # gain a hundredfold, while a large one spends more of its time in numpy already.
         price = (start + self._steps_cost) / 3 if self.is_loop else start / 16 + self._steps_cost
@@ -84,7 +112,8 @@ class Candidate:
         versions = self.versions
         if (found := versions.find(arguments)) is not None:
             return found
-        if self.is_strict or (self.is_eager and versions.compilations < _EAGER_COMPILATIONS):
+        at_once = _EAGER_COMPILATIONS if self.is_eager else int(self.is_urgent)
+        if self.is_strict or versions.compilations < at_once:
             return versions.compiler(arguments, self._accepts)(lambda: None)
         if self.is_due:
             self.spent, self.job = 0.0, Job(versions.compiler(arguments, self._accepts))
@@ -145,6 +174,8 @@ class Tiers:
         whole, objects = self.whole, Objects()
         if self._ready and (values := self.run_ready(list(map(_as_array, tokens)), limits)) is not None:
             return values
+        if not (whole.samples or whole.is_warm):
+            whole.foresee(tokens)
         arguments = whole.versions.arguments(tokens, objects) if whole.is_warm else None
         version = None if arguments is None else whole.version(arguments)
         if arguments is not None and version is not None and (unit := version.unit) is not None:
