@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from native_checks import FLOATS, NUMBERS, SIGNED, UNSIGNED, agree, data, edge_values, seeds, shapes, sizes
+from native_checks import FLOATS, NUMBERS, SIGNED, TARGETS, UNSIGNED, agree, data, edge_values, seeds, shapes, sizes
 
 import flowgraph as fg
 from flowgraph.compiler import target
@@ -270,3 +270,17 @@ def test_code_laid_out_for_wider_vectors(monkeypatch):
         return [tiled, np.roll(x[0], 3) * x[1], x.max(0), x.min(1), x[0].max()]
 
     agree(build, data(np.random.default_rng(8), "float32", (5, 41)))
+
+
+@pytest.mark.parametrize("cpu", TARGETS, ids=lambda cpu: cpu.cpu)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_remainders_of_floats_are_exact(cpu, dtype):
+    random = np.random.default_rng(0)
+    divisors = data(random, dtype, (20_000,))
+    # Near a multiple, the rounded quotient may be one too large.
+    with np.errstate(all="ignore"):
+        multiples = (divisors * np.floor(2 ** random.uniform(0, 60, 20_000))).astype(dtype)
+        near = np.nextafter(multiples, random.choice([0, np.inf], 20_000).astype(dtype))
+    dividends = np.stack([multiples, near, data(random, dtype, (20_000,))])
+    with target.use(cpu):
+        agree(lambda b, x, y: [r := b.op("Mod", x, y, fmod=1), np.signbit(r) & (r == r)], dividends, divisors)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from flowgraph.compiler.llvm.emit import Register
-from flowgraph.compiler.llvm.formulas import from_c
+from flowgraph.compiler.llvm.formulas import from_c_where
 from flowgraph.compiler.llvm.polynomials import FloatFormat, polynomial
 
 # pi / 2 in parts. All but the last have 33 bits, so their products with a count of quarter turns are exact.
@@ -40,11 +40,7 @@ def circular(name: str, x: Register, form: FloatFormat) -> Register:
     is_odd = (turns & 1).differs(0)
     value = is_odd.where(cosine, sine)
     value = value / is_odd.where(-sine, cosine) if name == "tan" else (turns & 2).differs(0).where(-value, value)
-    f, is_large = x.function, abs(x) > _LARGEST_ANGLE
-    (result := f.variable(x.element, x.lanes)).set(value if name == "cos" else x.equals(0).where(x, value))
-    with f.rarely(f.assign(f"i{x.lanes}", 1, f"bitcast {is_large} to i{x.lanes}").differs(0)):
-        result.set(is_large.where(from_c(name, x), result.get()))
-    return result.get()
+    return from_c_where(abs(x) > _LARGEST_ANGLE, value if name == "cos" else x.equals(0).where(x, value), name, x)
 
 
 def atan2(y: Register, x: Register, form: FloatFormat) -> Register:

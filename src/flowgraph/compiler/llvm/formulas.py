@@ -9,11 +9,12 @@ from functools import cache, partial
 
 from flowgraph.compiler.llvm.emit import Register, Routine, bits_of, register_type
 from flowgraph.compiler.llvm.words import dot2, dot4
+from flowgraph.compiler.target import current
 from flowgraph.ir.dtypes import DType
 
 Formula = Callable[..., Register]
 
-# The functions that come from the C library, one element at a time. All but the first serve only for huge angles.
+# The functions that come from the C library, one element at a time. They serve only for huge quotients and angles.
 C_FUNCTIONS = ["fmod", "sin", "cos", "tan"]
 
 
@@ -34,6 +35,25 @@ def from_c(name: str, *operands: Register) -> Register:
         name + "f" * (element == "float") if lanes == 1 else f.use(_lane_by_lane(name, element, lanes, len(operands)))
     )
     return f.call(symbol, element, *operands, lanes=lanes)
+
+
+def from_c_where(is_hard: Register, easy: Register, name: str, *operands: Register) -> Register:
+    """The C library's result in the lanes that are hard, if there are any."""
+    f, lanes = easy.function, easy.lanes
+    (result := f.variable(easy.element, lanes)).set(easy)
+    with f.rarely(f.assign(f"i{lanes}", 1, f"bitcast {is_hard} to i{lanes}").differs(0)):
+        result.set(is_hard.where(from_c(name, *operands), result.get()))
+    return result.get()
+
+
+def _remainder(a: Register, b: Register) -> Register:
+    """A fused multiply-add gives it exactly while the quotient has all its digits. That may be one too large."""
+    if not current().has("fma"):
+        return from_c("fmod", a, b)
+    quotient = (abs(a) / abs(b)).intrinsic("trunc")
+    rest = (-quotient).intrinsic("fma", abs(b), abs(a))
+    is_easy = (quotient < 2.0 ** (23 if a.element == "float" else 52)) & (abs(b) < math.inf)
+    return from_c_where(is_easy ^ True, (rest < 0).where(rest + abs(b), rest).intrinsic("copysign", a), "fmod", a, b)
 
 
 @cache
@@ -110,7 +130,7 @@ _REAL: dict[str, Formula] = _ANY | {
     "max": partial(_extreme, operator.gt),
     "fma": Register.multiply_add,
     **{name: _intrinsic(name) for name in ("fabs", "floor", "ceil", "trunc", "rint", "sqrt", "copysign")},
-    "fmod": partial(from_c, "fmod"),
+    "fmod": _remainder,
 }
 # By numpy's letter for the kind of the operands.
 FORMULAS = {"b": _UNSIGNED | {"not": lambda x: x ^ True}, "u": _UNSIGNED, "i": _SIGNED, "f": _REAL}
