@@ -17,6 +17,7 @@ from flowgraph.compiler.forms import (
     Nest,
     Share,
     Step,
+    Store,
     TensorBlock,
     TensorBranch,
     TensorLoop,
@@ -25,6 +26,7 @@ from flowgraph.compiler.forms import (
     expressions,
     outputs_of,
     reads,
+    statements_in,
     walk,
 )
 from flowgraph.compiler.rewriting import tensors_in
@@ -32,15 +34,28 @@ from flowgraph.compiler.rewriting import tensors_in
 Tensors = dict[Tensor, None]
 
 
+def store_tables(program: TensorProgram) -> None:
+    """Gives memory to what a loop changes again and again in places that are not known. Registers have no addresses."""
+    tables: list[Tensor] = []
+    for block in (TensorBlock([step]) for step in program.block.steps):
+        if not any(isinstance(step, TensorLoop) for step in walk(block)):
+            continue
+        statements = statements_in([each for step in walk(block) if isinstance(step, Nest) for each in step.body])
+        moving = {e.place.data for e in statements if isinstance(e, Store) and tensors_in(e.place.args[1:])}
+        edges, updates = _edges(block), _sources(block)
+        tables += [n for n, old in updates if n in moving and program.is_small(n) and old in _reached([n], edges)]
+    program.stored = _reached(tables, _edges(program.block)) if tables else set()
+
+
 def plan_buffers(program: TensorProgram) -> None:
     updated = [source for _, source in _updates(program)]
-    _claim(program.block, _reached(updated, [(to, of) for of, to in _passings(program)]), program)
+    _claim(program.block, _reached(updated, [(to, of) for of, to in _passings(program.block)]), program)
     planner = _Planner(program)
     planner.block(program.block, dict.fromkeys(planner.counted(program.donated)))
     steps = list(walk(program.block))
     views = [each.outputs[0] for each in steps if isinstance(each, Share)]
     kept = [each.tensor for each in steps if isinstance(each, Count) and each.change > 0]
-    passings, updates = _passings(program), _updates(program)
+    passings, updates = _passings(program.block), _updates(program)
     constants = [
         each for each in (*(of for of, _ in passings), *(of for _, of in updates)) if each.constant is not None
     ]
@@ -50,16 +65,22 @@ def plan_buffers(program: TensorProgram) -> None:
 
 def _updates(program: TensorProgram) -> list[tuple[Tensor, Tensor]]:
     """Each output in memory that has a source of its own size, with that."""
-    pairs = (
-        pair for step in walk(program.block) if isinstance(step, Nest | KernelCall) for pair in step.sources.items()
-    )
-    return [(output, source) for output, source in pairs if output.size == source.size and not program.is_small(output)]
+    return [(new, old) for new, old in _sources(program.block) if new.size == old.size and not program.is_small(new)]
 
 
-def _passings(program: TensorProgram) -> list[tuple[Tensor, Tensor]]:
+def _sources(block: TensorBlock) -> list[tuple[Tensor, Tensor]]:
+    return [pair for step in walk(block) if isinstance(step, Nest | KernelCall) for pair in step.sources.items()]
+
+
+def _edges(block: TensorBlock) -> list[tuple[Tensor, Tensor]]:
+    """Each tensor with one that may get its memory."""
+    return [*_passings(block), *((old, new) for new, old in _sources(block))]
+
+
+def _passings(block: TensorBlock) -> list[tuple[Tensor, Tensor]]:
     """Each tensor that a branch or a loop passes on, with what it becomes."""
     pairs: list[tuple[Tensor, Tensor]] = []
-    for step in walk(program.block):
+    for step in walk(block):
         if isinstance(step, TensorBranch):
             pairs += [*zip(step.then.results, step.outputs), *zip(step.otherwise.results, step.outputs)]
         elif isinstance(step, TensorLoop):
@@ -85,7 +106,8 @@ def _claim(block: TensorBlock, updated: set[Tensor], program: TensorProgram) -> 
         for inner in blocks_of(step):
             _claim(inner, updated, program)
         for at, first in enumerate(step.initial if isinstance(step, TensorLoop) else ()):
-            if isinstance(step, TensorLoop) and step.carried[at] in updated and not program.is_small(first):
+            is_held = program.is_small(first) and first.constant is None
+            if isinstance(step, TensorLoop) and step.carried[at] in updated and not is_held:
                 step.initial[at] = own = Tensor(first.name, first.dtype, first.shape)
                 steps.append(Nest(None, [own], {own: first}, []))
         steps.append(step)

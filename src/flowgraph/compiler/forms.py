@@ -7,7 +7,7 @@ its own, which branches and loops pass on like any other. Later stages keep this
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from attrs import define, evolve, field
 
@@ -95,6 +95,11 @@ def statements_in(body: Sequence[Statement]) -> Iterator[Statement]:
     for each in body:
         yield each
         yield from statements_in(inside(each))
+
+
+def is_one_pass(body: Sequence[Statement]) -> bool:
+    domains = {tuple(each.counters) if isinstance(each, Store) else () for each in body}
+    return len(domains) == 1 and () not in domains
 
 
 def expressions_of(statement: Statement) -> list[Expr]:
@@ -240,6 +245,17 @@ class TensorBranch:
     outputs: list[Tensor]
 
 
+class Counting(NamedTuple):
+    """A loop's variable that moves by `change` in each trip. The body knows it as the tame `counter`."""
+
+    variable: Tensor
+    counter: Expr
+    origin: Expr
+    change: int
+    # How many trips are left, the present one included, if nothing else can end the loop.
+    left: Expr | None
+
+
 @define(eq=False)
 class TensorLoop:
     """Runs the head, and then either the body, which gives the next `carried`, or the end, which gives the outputs."""
@@ -255,6 +271,7 @@ class TensorLoop:
     outputs: list[Tensor]
     # If the body stands for several trips of the graph's loop, its scalar that tells how many.
     trips_made: Tensor | None = None
+    countings: list[Counting] = field(factory=list)
 
 
 Step: TypeAlias = Compute | Nest | KernelCall | Share | Check | Callback | Count | TensorBranch | TensorLoop
@@ -272,9 +289,12 @@ class TensorProgram:
     small: int = 64
     # The outputs of nests that can be written in their sources' memory without a look at its references.
     in_place: set[Tensor] = field(factory=set)
+    # Those that live in memory whatever their size.
+    stored: set[Tensor] = field(factory=set)
 
     def is_small(self, tensor: Tensor) -> bool:
-        return isinstance(size := tensor.size, int) and 0 < size <= self.small and not tensor.dtype.hasobject
+        fits = isinstance(size := tensor.size, int) and 0 < size <= self.small
+        return fits and not tensor.dtype.hasobject and tensor not in self.stored
 
 
 def blocks_of(step: Step) -> list[TensorBlock]:

@@ -22,6 +22,7 @@ from flowgraph.compiler.forms import (
     blocks_of,
     expressions,
     expressions_of,
+    is_one_pass,
     reads,
     rewrite,
     walk,
@@ -119,9 +120,10 @@ def _is_read_once(load: Expr, user: Step) -> bool:
     values = expressions(user)
     if isinstance(user, Nest):
         found = [each for each in _occurrences(user.body, []) if load in parts_of(each[0])]
-        if len(found) > 1:
+        # The stores of one pass share their loads.
+        if len(found) > 1 and not is_one_pass(user.body):
             return False
-        [(values, counters)] = found
+        values, counters = [each for own, _ in found for each in own], found[0][1]
     along = [c for each in _reductions(values) if load.data in each.leaves for c in each.args[1:]]
     if not all(each is not None and (not each.high or each in load.leaves) for each in (*counters, *along)):
         return False
@@ -187,6 +189,9 @@ class _Inliner:
             for source in step.sources.values() if isinstance(step, Nest) else ():
                 self.given_up.setdefault(source, []).append(self.order[step])
 
+        views = (step for step in self.steps if isinstance(step, Compute) and _is_view(step))
+        self.behind = {step.outputs[0]: step.values[0].data for step in views}
+
     def run(self) -> None:
         for step in reversed(self.steps):
             if isinstance(step, Compute) and step.outputs[0].size != 1:
@@ -199,7 +204,9 @@ class _Inliner:
             return
         loads = {user: _loads_of(output, expressions(user)) for user in users}
         chosen = [user for user in users if self.is_worthwhile(step, start, user, loads[user], len(users))]
-        moments = [at for each in inputs if not _is_most_of(output, each) for at in self.given_up.get(each, ())]
+        # A row of a view is better stored than the view.
+        wholes = [*inputs, *(self.behind[each] for each in inputs if each in self.behind and output.ndim < each.ndim)]
+        moments = [at for each in wholes if not _is_most_of(output, each) for at in self.given_up.get(each, ())]
         chosen = [user for user in chosen if not any(self.order[step] < at <= self.order[user] for at in moments)]
         if len(chosen) < len(users) and start is None and not _is_view(step):
             return

@@ -20,6 +20,7 @@ from flowgraph.compiler.specialisation import Argument, Specialisation
 from flowgraph.compiler.target import Target, translating_for
 from flowgraph.compiler.tidying import align_feeds, hoist, prune
 from flowgraph.compiler.verifier import verify
+from flowgraph.compiler.walks import improve_walks
 from flowgraph.control.structured import Program
 from flowgraph.ir.graph import Node
 from flowgraph.passes import pipeline
@@ -101,4 +102,6 @@ def _fuse(program: forms.TensorProgram) -> None:
     follow_counters(program.block, {})
     hoist(program.block)
     fuse(program)
+    improve_walks(program.block)
+    prune(program)
     align_feeds(program)

@@ -29,6 +29,14 @@ def outermost_reductions(roots: Iterable[Expr]) -> list[Expr]:
     return [each for each in parts_of(roots, lambda part: part.op != "reduce") if each.op == "reduce"]
 
 
+def conjuncts(test: Expr) -> Iterator[Expr]:
+    if test.op == "and":
+        for each in test.args:
+            yield from conjuncts(each)
+    else:
+        yield test
+
+
 def tensors_in(sizes: Iterable[Size]) -> list[Tensor]:
     found = {leaf for each in sizes if isinstance(each, Expr) for leaf in each.leaves if isinstance(leaf, Tensor)}
     return sorted(found, key=lambda tensor: tensor.serial)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from flowgraph.compiler.expr import Expr, Tensor, holds
+from flowgraph.compiler.expr import Expr, Tensor, holds, where
 from flowgraph.compiler.forms import (
     Callback,
     Check,
@@ -82,6 +82,24 @@ def write_module(program: TensorProgram, target: Target, stopwatch: Stopwatch | 
     return Module(texts, list(storage.constants.values()), storage.sites, len(program.block.results), words, is_long)
 
 
+def _index_in(test: Expr) -> tuple[Expr, Expr] | None:
+    """The index and the length, if it is `-length <= index < length`."""
+    if test.op != "and" or (upper := test.args[1]).op != "lt":
+        return None
+    index, length = upper.args
+    return (index, length) if length.is_tame and length.low >= 0 and test.args[0] is (index >= -length) else None
+
+
+def _price_of_a_trip(loop: TensorLoop, program: TensorProgram) -> int | None:
+    """About how many instructions it takes, if it has only small steps, none of which may have to copy a tensor."""
+    steps = [*walk(loop.head), *walk(loop.body)]
+    nests = [each for each in steps if isinstance(each, Nest)]
+    may_copy = any(not (program.is_small(new) or new in program.in_place) for each in nests for new in each.sources)
+    if may_copy or any(isinstance(each, TensorLoop | KernelCall | Callback) for each in steps):
+        return None
+    return 2 + sum(cost(each.body).high for each in nests)
+
+
 class _Driver:
     def __init__(self, program: TensorProgram, target: Target, stopwatch: Stopwatch | None) -> None:
         self.stopwatch = stopwatch
@@ -103,9 +121,13 @@ class _Driver:
         self.cost = 0
 
     def poll(self, is_due: Register | bool = False) -> None:
-        with self.f.rarely((self.fuel.get() < 0) | is_due), self.storage.level():
+        with self.f.rarely((self.fuel.get() < 0) | is_due):
+            self.ask_host()
+
+    def ask_host(self) -> None:
+        with self.storage.level():
             self.storage.stop_if(self.storage.call_host(Poll(self.storage.frames), [], [], 0)[0])
-            self.fuel.set(self.f.number(runtime.FULL_TANK))
+        self.fuel.set(self.f.number(runtime.FULL_TANK))
 
     def block(self, block: TensorBlock) -> None:
         for position, step in enumerate(block.steps, 1):
@@ -130,16 +152,30 @@ class _Driver:
                 storage.owner(tensor)[REFERENCES] += 1
             case Count(tensor):
                 f.call(storage.context[runtime.RELEASE], "void", storage.context, storage.owner(tensor))
-            case Check(test, site, numbers, inputs) if not holds(test):
-                with f.rarely(storage.value(test) ^ True), storage.level():
-                    storage.call_host(site, list(map(storage.value, numbers)), inputs, 0)
-                    f.leave(f.number(runtime.FAILED, "i32"))
+            case Check(test) if not holds(test):
+                self.check(step)
             case Callback():
                 self.callback(step)
             case TensorBranch():
                 self.branch(step)
             case TensorLoop():
                 self.loop(step)
+
+    def fail_unless_met(self, step: Check) -> None:
+        with self.f.rarely(self.storage.value(step.test) ^ True), self.storage.level():
+            self.storage.call_host(step.site, list(map(self.storage.value, step.numbers)), step.inputs, 0)
+            self.f.leave(self.f.number(runtime.FAILED, "i32"))
+
+    def check(self, step: Check) -> None:
+        """One comparison lets the usual index pass, and tells that it does not count from the end."""
+        if (found := _index_in(step.test)) is None:
+            return self.fail_unless_met(step)
+        (index, length), storage, counted = found, self.storage, self.f.variable("i64")
+        counted.set(given := storage.value(index))
+        with self.f.rarely(given.instruction("icmp uge", size := storage.value(length))), storage.level():
+            self.fail_unless_met(step)
+            counted.set(given + size)
+        storage.note(where(index < 0, index + length, index), counted.get())
 
     def room_for(self, step: Nest | KernelCall, output: Tensor) -> Stored:
         """Memory for an output, which holds the source's elements if it has one."""
@@ -263,10 +299,25 @@ class _Driver:
         trips.set(f.number(0) if storage.loops else storage.context[runtime.FIRST_TRIP])
         limit, outer, before, self.cost = storage.context[runtime.MAX_ITERATIONS], storage.loops, self.cost, 0
 
+        # A loop whose trips all cost the same pays as it ends, and has one alarm for its limit and for its next poll.
+        price, alarm, start = _price_of_a_trip(step, self.program), f.variable("i64"), trips.get()
+
+        def next_alarm(period: int) -> Register:
+            return (trips.get() + period).at_most(limit) if is_counted else trips.get() + period
+
+        if price:
+            first = next_alarm(runtime.FULL_TANK // price)
+            alarm.set(first if outer else (self.fuel.get() < 0).where(-1, first))
+
         def head() -> Register:
             storage.places.update(zip(step.carried, [each.take() for each in meetings]))
             storage.loops = outer if step.frame is None else [*outer, (step.frame, trips.get())]
-            self.poll(trips.get() > limit if is_counted else False)
+            if price:
+                with f.rarely(trips.get() > alarm.get()):
+                    self.ask_host()
+                    alarm.set(next_alarm(runtime.FULL_TANK // price))
+            else:
+                self.poll(trips.get() > limit if is_counted else False)
             self.block(step.head)
             return storage.value(step.test)
 
@@ -277,7 +328,10 @@ class _Driver:
                 storage.send(meetings, step.body.results)
                 trips.set(trips.get() + (1 if step.trips_made is None else storage.value(step.trips_made[()])))
             self.cost += 2
-            self.charge()
+            if not price:
+                self.charge()
+        if price:
+            self.spend((trips.get() - start) * price)
         storage.loops, self.cost = outer, before
         self.block(step.end)
         storage.places.update(zip(step.outputs, map(storage.as_result, step.outputs, step.end.results)))

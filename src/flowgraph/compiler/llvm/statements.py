@@ -82,6 +82,12 @@ class CodeWriter:
         for each in self._levels.pop().known:
             del self._known[each]
 
+    def note(self, value: Expr, register: Register) -> None:
+        """Makes a register stand for a value in the rest of this level."""
+        if value not in self._known:
+            self._known[value] = register
+            self._levels[-1].known.append(value)
+
     def size(self, size: Size) -> Register:
         return self.value(expr.wrap(size))
 

@@ -111,20 +111,25 @@ def compute(shape: Sequence[Size], element: Callable[..., Expr]) -> Tensor:
             if all(each.op == "const" for each in found):
                 array = np.array([each.data for each in found]).reshape(sizes)
                 return constant(frozen_view(array), output.name)
-            output.known = [each if _is_made_of_sizes(each) else None for each in found]
+            output.known = [each if _is_made_of_sizes(each) or _is_other_scalar(each) else None for each in found]
     writer.steps.append(Compute(writer.node, [output], counters, [value], writer.is_guarded))
     return output
 
 
 def _may_be_known(value: Expr) -> bool:
     tensors = tensors_in([value])
-    return not tensors or any(each.is_size or each.known or each.constant is not None for each in tensors)
+    return not tensors or any(not each.ndim or each.known or each.constant is not None for each in tensors)
 
 
 def _is_made_of_sizes(value: Expr) -> bool:
     inner = value.args[0] if value.op == "cast" and value.dtype != BOOL else value
     inner = inner.args[0] if inner.op == "cast" and inner.dtype == INT32 else inner
     return (inner.is_tame or inner.op == "const" or inner.dtype == BOOL) and _is_brief(inner)
+
+
+def _is_other_scalar(value: Expr) -> bool:
+    """Seeing through to it lets two slices with the same bounds have one size."""
+    return value.op == "load" and not value.data.ndim
 
 
 def _is_brief(value: Expr) -> bool:

@@ -6,6 +6,7 @@ once for all the steps that differ only in their operands.
 
 from __future__ import annotations
 
+from flowgraph.compiler.buffers import store_tables
 from flowgraph.compiler.expr import holds, index
 from flowgraph.compiler.forms import (
     MOST_IN_REGISTERS,
@@ -51,6 +52,7 @@ def schedule(program: TensorProgram, target: Target) -> None:
         return holds(on_stack <= _MOST_STACK) and unrolling.total_work(nests, small, target) <= most
 
     program.small = next((small for small, most in _SMALL_SIZES if fits(small, most)), 1)
+    store_tables(program)
     _schedule(program.block, program, KernelSet(target))
 
 

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Tensor
-from flowgraph.compiler.forms import For, If, Sort, Statement, Store, statements_in
+from flowgraph.compiler.forms import For, If, Sort, Statement, Store, is_one_pass, statements_in
 
 # With so many trips, parts are even enough.
 _ENOUGH_TRIPS = 64
@@ -19,8 +19,7 @@ def is_divisible(body: Sequence[Statement]) -> bool:
     """Whether the elements of a nest, before it is scheduled, may be computed at the same time."""
     if body and isinstance(last := body[-1], For):
         return last.is_independent and not any(isinstance(each, Store) for each in statements_in(body[:-1]))
-    domains = {tuple(each.counters) if isinstance(each, Store) else () for each in body}
-    return len(domains) == 1 and () not in domains
+    return is_one_pass(body)
 
 
 def _depth(loop: For) -> int:

@@ -8,7 +8,7 @@ have ended earlier, the stretch is run again to just there.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Tensor, number
@@ -16,7 +16,15 @@ from flowgraph.compiler.forms import Assign, Compute, For, Nest, Statement, Stor
 from flowgraph.compiler.nests.costs import cost_of
 from flowgraph.compiler.nests.folding import combined, fold_groups, is_ordered
 from flowgraph.compiler.nests.vectors import Lanes, lanes_from
-from flowgraph.compiler.rewriting import LOADS, Rewriter, masking, outermost_reductions, parts_of, substitution
+from flowgraph.compiler.rewriting import (
+    LOADS,
+    Rewriter,
+    conjuncts,
+    masking,
+    outermost_reductions,
+    parts_of,
+    substitution,
+)
 from flowgraph.compiler.target import Target
 from flowgraph.ir.dtypes import BOOL, INT64
 
@@ -51,14 +59,6 @@ def tile(loop: TensorLoop, small: int, target: Target) -> None:
         _Stretch(loop, large, target).write()
     except _Entangled:
         return
-
-
-def _conjuncts(test: Expr) -> Iterator[Expr]:
-    if test.op == "and":
-        for each in test.args:
-            yield from _conjuncts(each)
-    else:
-        yield test
 
 
 def _operations(values: Sequence[Expr]) -> list[Expr]:
@@ -188,7 +188,7 @@ class _Stretch:
 
     def tiles(self, work: Sequence[Statement] = ()) -> For:
         early = [each for each, local in self.state.items() if local not in self.late]
-        test = expr.all_of(each for each in _conjuncts(self.test) if self.late.isdisjoint(each.leaves))
+        test = expr.all_of(each for each in conjuncts(self.test) if self.late.isdisjoint(each.leaves))
         loads = [Assign(local, given) for given, local in self.invariants.items()]
         body = [*loads, *self.trips(early, test, work), *self.stores(self.vectors)]
         return For(self.tile, body, is_independent=not self.totals)

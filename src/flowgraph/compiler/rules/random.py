@@ -12,10 +12,11 @@ from flowgraph.compiler import expr
 from flowgraph.compiler.declining import Declined
 from flowgraph.compiler.expr import Expr, Size, Tensor, all_of, equal, fails, where
 from flowgraph.compiler.lowering.loops import nest
-from flowgraph.compiler.lowering.shapes import elementwise, filled, reshaped
+from flowgraph.compiler.lowering.shapes import broadcast_shape, elementwise, filled, reshaped
 from flowgraph.compiler.lowering.writing import check, check_all, checked_shape, compute, current, single, size, vector
 from flowgraph.compiler.rules.casts import FLOAT64, cast, convert, widened
 from flowgraph.compiler.rules.elementwise import exp
+from flowgraph.compiler.rules.movement import expanded
 from flowgraph.compiler.rules.reductions import extreme
 from flowgraph.compiler.rules.scans import scan
 from flowgraph.compiler.rules.sorting import search
@@ -23,6 +24,7 @@ from flowgraph.compiler.rules.table import rule
 from flowgraph.ir.dtypes import BOOL, DType, from_code, kind_of
 from flowgraph.ops import draws
 from flowgraph.ops.draws import WORDS
+from flowgraph.ops.families.hashing import philox_rounds
 
 # Philox 4x64 with ten rounds, by Salmon and others.
 _MULTIPLIERS, _KEY_STEPS, _ROUNDS = (
@@ -64,6 +66,22 @@ def _philox(draw: Sequence[Expr], block: Expr) -> list[Expr]:
         words = [mixed[0], words[2] * _MULTIPLIERS[1], mixed[1], words[0] * _MULTIPLIERS[0]]
         key = [each + step for each, step in zip(key, _KEY_STEPS)]
     return words
+
+
+@rule("flowgraph.Philox")
+def _small_philox(*words: Tensor) -> tuple[Tensor, ...]:
+    """One pass. Step by step, its rounds would go through memory."""
+    shape = broadcast_shape(*(each.shape for each in words))
+    given = [expanded(each, shape) for each in words]
+    with nest() as n:
+        halves = [n.output(np.dtype(np.uint32), shape) for _ in range(4)]
+
+        def assignments(*at: Expr) -> list[tuple[Expr, Expr | float]]:
+            made = philox_rounds(*(each[at] for each in given))
+            return [(half[at], word.astype(half.dtype)) for half, word in zip(halves, made)]
+
+        n.fill(shape, assignments)
+    return tuple(cast(each, words[0].dtype) for each in halves)
 
 
 def _fractions(draw: Sequence[Expr], count: Size) -> Tensor:

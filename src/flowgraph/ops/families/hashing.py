@@ -52,12 +52,12 @@ def philox(key: Any, low: Any, high: Any) -> tuple[Any, ...]:
     # A hundred passes over each piece while it is in the cache are several times faster than over the whole.
     with np.nditer([key, low, high, *[None] * 4], flags, order="C", buffersize=_PIECE) as pieces:
         for piece in pieces:
-            for result, word in zip(piece[3:], _philox_rounds(*piece[:3])):
+            for result, word in zip(piece[3:], philox_rounds(*piece[:3])):
                 result[...] = word
         return tuple(pieces.operands[3:])
 
 
-def _philox_rounds(key: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
+def philox_rounds(key: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
     key0, key1, x0, x1, x2, x3 = (half for word in (key, low, high) for half in (word & _LOW, word >> 32))
     for _ in range(10):
         first, second = x0 * 0xD2511F53, x2 * 0xCD9E8D57
@@ -66,4 +66,4 @@ def _philox_rounds(key: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
     return x0, x1, x2, x3
 
 
-decomposition("Philox", domain=OWN)(lambda b, *words: _philox_rounds(*words))
+decomposition("Philox", domain=OWN)(lambda b, *words: philox_rounds(*words))
