@@ -18,8 +18,8 @@ def start():
     return b, *(b.placeholder(name, *each) for name, each in types.items())
 
 
-def optimised(b, fetches):
-    return fg.Session(b.graph, "python").prepare(fetches, FEEDS)[0].program
+def optimised(b, fetches, feeds=FEEDS):
+    return fg.Session(b.graph, "python").prepare(fetches, feeds)[0].program
 
 
 def outline(block):
@@ -95,6 +95,17 @@ def test_what_is_left(case):
     fetches = [build(b, *inputs)]
     assert unordered(outline(optimised(b, fetches).block)) == unordered(left)
     assert outcome(b, fetches, "python") == outcome(b, fetches, "scheduler")
+
+
+@pytest.mark.parametrize("name", ["sort", "argsort"])
+@pytest.mark.parametrize("key", [0, 2, -1, -3, np.s_[:4], np.s_[1:3], np.s_[-4:], np.s_[-4:-2], np.s_[:8:2], np.s_[9:]])
+def test_a_short_stretch_of_a_sort_is_selected(name, key, engine):
+    b = fg.GraphBuilder()
+    feeds = {"x": np.random.default_rng(0).choice([0.0, -0.0, 1, 2, np.nan], (64, 3))}
+    y = getattr(np, name)(b.placeholder("x", "float64", (64, 3)), 0)[key]
+    first = next(step for step in optimised(b, [y], feeds).block.steps if step.node.op.name in ("Sort", "TopK"))
+    assert (first.outputs[0].type.shape[0] < 64) == (key not in (np.s_[:8:2], np.s_[9:]))
+    assert outcome(b, [y], engine, feeds) == outcome(b, [y], "scheduler", feeds)
 
 
 def test_random_draws_are_neither_shared_nor_dropped():

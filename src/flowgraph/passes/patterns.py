@@ -149,3 +149,8 @@ def _part_of_a_row(earlier: Earlier, step: Apply, row: Var, index: Var) -> Block
     if inner is None or not (_takes_a_row(inner) and _takes_a_row(step) and earlier.absorb(inner)):
         return None
     return emitted(lambda b, *inputs: b.op("flowgraph.Pick", *inputs), [*inner.inputs, index], step.culprit)
+
+
+@pattern("flowgraph.Require")
+def _requirement_that_holds(earlier: Earlier, step: Apply, x: Var, condition: Var) -> Var | None:
+    return x if condition.constant is not None and condition.constant.all() else None

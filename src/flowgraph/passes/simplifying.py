@@ -6,6 +6,7 @@ from collections import Counter
 
 from flowgraph.control.structured import Apply, Block, Program, Var, read_by, walk
 from flowgraph.ir.types import TensorType
+from flowgraph.passes import selecting  # noqa: F401  It adds to the patterns.
 from flowgraph.passes.folding import folded
 from flowgraph.passes.patterns import PATTERNS
 from flowgraph.passes.rewriting import StepRewriter
@@ -31,6 +32,7 @@ class _Simplifier(StepRewriter):
             return None
         # These counts may come out too high, which only keeps a step from being absorbed.
         self._reads.update(var for new in block.steps for var in read_by(new))
+        self._reads.subtract(read_by(step))
         for old, new in zip(step.outputs, block.results):
             self._reads[new] += self._reads[old]
         return block
