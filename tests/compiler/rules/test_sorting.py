@@ -77,6 +77,13 @@ def test_positions_of_close_keys_are_counted(dtype):
     agree_in_turn(lambda b, x: x.argsort(), *([awkward_rows(dtype, length)] for length in (1500, 1023, 1024, 0)))
 
 
+@pytest.mark.parametrize(("dtype", "right"), [("float32", 0), ("float64", 1), ("uint64", 0), ("int8", 1)])
+def test_many_values_are_sought_side_by_side(dtype, right):
+    sizes = [(3, 5), (0, 9), (1, 1), (31, 70), (32, 513), (33, 70), (95, 200), (1000, 1100), (70, 0)]
+    runs = [(np.sort(data(RANDOM, dtype, (length,))), data(RANDOM, dtype, (2, count))) for length, count in sizes]
+    agree_in_turn(lambda b, x, y: b.op("flowgraph.SearchSorted", x, y, right=right), *runs)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_heap_top_k(dtype):
     runs = [(3, 5, 2), (2, 90, 1), (4, 700, 9), (2, 33, 33), (2, 33, 32), (2, 9, 0), (2, 9, 10), (0, 9, 3), (2, 1, 1)]
