@@ -16,6 +16,7 @@ from flowgraph.builder.routines.table import Lifted, caller, routine, rows
 from flowgraph.builder.routines.tools import Axis, axes_in, axis_in, flat_unless, floats, rank, require
 from flowgraph.builder.routines.ufuncs import truth
 from flowgraph.builder.sizes import settled_shape
+from flowgraph.builder.sugar import Sugar
 from flowgraph.builder.wiring import Wiring
 from flowgraph.ir.dtypes import as_dtype, kind_of
 from flowgraph.ir.errors import BuildError
@@ -162,10 +163,15 @@ def _nan_extreme(fill: float, name: str, b: Wiring, x: Lifted, axis: Axis = None
     result = getattr(np, name)(_instead_of_nan(x, fill), axis, keepdims=keepdims)
     if kind(x) != "float":
         return result
-    has_none = np.isnan(x).all(axis, keepdims=keepdims)
+
+    def has_none() -> Any:
+        # With `isnan`, both passes would share one result, which would have to be stored.
+        return (x != x).all(axis, keepdims=keepdims)
+
     if name.startswith("arg"):
-        return require(b, result, ~has_none, "a slice has only NaN")
-    return np.where(has_none, np.nan, result)
+        return require(b, result, ~has_none(), "a slice has only NaN")
+    # Only a slice that gives the fill may have no number, so a second pass is seldom needed.
+    return Sugar(b.graph).cond((result == fill).any(), lambda: np.where(has_none(), np.nan, result), lambda: result)
 
 
 def _nan_mean(b: Wiring, x: Lifted, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Any:

@@ -14,6 +14,11 @@ def is_ordered(reduction: Expr) -> bool:
     return reduction.data == "mul" and reduction.dtype.kind == "f"
 
 
+def _skips_nan(kind: str, test: Expr, if_true: Expr, if_false: Expr) -> bool:
+    """Whether a choice is that of `nanmax` or `nanmin`, which a plain comparison makes by itself."""
+    return if_true is expr.neutral(kind, if_true.dtype) and test is ~expr.equal(if_false, if_false)
+
+
 def combined(kind: str, total: Expr, term: Expr) -> Expr:
     if kind == "dot" and term.op == "mul" and term.dtype.kind == "f":
         return expr.apply("fma", *term.args, total)
@@ -21,6 +26,8 @@ def combined(kind: str, total: Expr, term: Expr) -> Expr:
         return expr.apply(term.op, *term.args[:2], total)
     if term.op == "select" and kind in ("min", "max") and term.args[2] is expr.neutral(kind, term.dtype):
         return expr.where(term.args[0], combined(kind, total, term.args[1]), total)
+    if kind in ("min", "max") and term.op == "select" and _skips_nan(kind, *term.args):
+        return expr.where(term.args[2] < total if kind == "min" else term.args[2] > total, term.args[2], total)
     if total.dtype == BOOL:
         return total & term if kind in ("min", "mul") else total | term
     if kind in ("min", "max"):

@@ -20,6 +20,7 @@ Term = Callable[..., Expr]
 
 # So many float64 are added one after another before their sum is set aside, and so many products of any float.
 _SUM_BLOCK, PRODUCT_BLOCK = 256, 4096
+_SEARCH_BLOCK, _FEWEST_BLOCKS = 128, 4
 
 
 def total(extents: Sequence[Size], term: Term) -> Expr:
@@ -169,7 +170,30 @@ def _just_under(peak: Expr) -> Expr:
 
 def position_of_extreme(kind: str, x: Tensor, axis: int, is_last: bool = False) -> Tensor:
     """The first NaN wins, as in numpy. The axis is kept."""
-    peak, choice = extreme(kind, x, [axis]), "max" if is_last else "min"
+    length = expr.wrap(x.shape[axis])
+    is_long = (length.high if x.size == x.shape[axis] else length.low) >= _FEWEST_BLOCKS * _SEARCH_BLOCK
+    if not (is_long and expr.product(x.shape[axis + 1 :]) == 1):
+        return _position_in(kind, x, axis, is_last, extreme(kind, x, [axis]), lambda _: 0, length)
+    # One pass finds the extreme of each block, and only the best block is read again. The last overlaps another.
+    block = minimum(length, _SEARCH_BLOCK)
+
+    def start(number: Expr) -> Expr:
+        return minimum(number * _SEARCH_BLOCK, length - block)
+
+    peaks = compute(
+        replaced(x.shape, axis, count := (length + _SEARCH_BLOCK - 1) // _SEARCH_BLOCK),
+        lambda *at: reduce(kind, [block], lambda k: x[replaced(at, axis, start(at[axis]) + k)]),
+    )
+    peak = extreme(kind, peaks, [axis])
+    best = _position_in(kind, peaks, axis, is_last, peak, lambda _: 0, count)
+    return _position_in(kind, x, axis, is_last, peak, lambda at: start(expr.trusted(best[at])), block)
+
+
+def _position_in(
+    kind: str, x: Tensor, axis: int, is_last: bool, peak: Tensor, start: Callable[..., Size], count: Size
+) -> Tensor:
+    """That of the peak, among so many elements from a start."""
+    choice = "max" if is_last else "min"
 
     def is_peak(value: Expr, peak: Expr) -> Expr:
         if value.dtype.kind != "f":
@@ -178,9 +202,10 @@ def position_of_extreme(kind: str, x: Tensor, axis: int, is_last: bool = False) 
 
     def element(*at: Expr) -> Expr:
         def candidate(along: Expr) -> Expr:
-            return where(is_peak(x[replaced(at, axis, along)], peak[at]), along, expr.neutral(choice, along.dtype))
+            is_found = is_peak(x[replaced(at, axis, start(at) + along)], peak[at])
+            return where(is_found, along, expr.neutral(choice, along.dtype))
 
-        return reduce(choice, [x.shape[axis]], candidate)
+        return reduce(choice, [count], candidate) + start(at)
 
     return compute(peak.shape, element)
 
