@@ -57,7 +57,7 @@ np.compress(b, A, 0); np.extract(M, A); np.delete(x, k); np.delete(A, slice(1, N
 np.delete(A, i, 0); np.tile(x, 2); np.tile(A, (2, 1, i)); np.tile(T, i); np.tile(s, [0, 2]); x.repeat(2); A.repeat(k, 0)
 np.repeat(T, i, -1); A.repeat([2]); x.repeat(k - 1); np.repeat(s, -i); np.pad(A, 1)
 np.pad(K, (i, 0), constant_values=7); np.pad(A, ((0, 1), (2, i)), constant_values=((1, 2), (s, 4))); np.pad(M, 1)
-np.pad(x, -i); np.pad(A, 4, "edge"); np.pad(x, (7, i), "reflect"); np.pad(A, (2, 9), "wrap")
+np.pad(x, -i); np.pad(A, 4, "edge"); np.pad(x, (7, i), "reflect"); np.pad(A, (2, 9), "wrap"); np.pad(A, 1, "reflect")
 np.pad(A, (8, i), "symmetric"); A.diagonal(); A.diagonal(-i); T.diagonal(1, 2, 1); la.diagonal(T, offset=9); np.diag(x)
 np.diag(k, -i); np.diag(b, 1); np.diag(A, 1); np.tril(T); np.triu(A, i); np.tril(x, -1); np.triu(M)
 np.broadcast_arrays(x[:, None], v, 1); A[np.ix_(b, [0, 0])]; np.ix_(k, k); np.meshgrid(x, v, [1, 2])

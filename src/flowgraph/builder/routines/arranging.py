@@ -166,9 +166,11 @@ def _repeat(b: Wiring, x: Lifted, repeats: Operand, axis: int | None = None) -> 
 @routine("pad")
 def _pad(b: Wiring, x: Lifted, pad_width: Any, mode: str = "constant", *, constant_values: Lifted = None) -> Any:
     one_of("mode", mode, ("constant",) if constant_values is not None else ("constant", "edge", "wrap", *_MIRRORS))
-    widths = np.broadcast_to(astype(b, as_index(b, pad_width), "int64"), (rank(x), 2))
+    widths = np.broadcast_to(given := astype(b, as_index(b, pad_width), "int64"), (rank(x), 2))
     widths = require(b, widths, widths >= 0, "`pad` takes no negative width")
-    if mode in _MIRRORS:
+    # Pad has no `symmetric`, and onnxruntime's reflects only once.
+    is_narrow = given.constant is not None and all((given.constant < (size or 0)).all() for size in x.static_shape)
+    if mode == "symmetric" or (mode == "reflect" and not is_narrow):
         for axis, (before, after) in enumerate(widths):
             size = x.shape[axis]
             period = np.maximum(2 * (size - 1 + _MIRRORS[mode]), 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 
@@ -32,6 +33,7 @@ Lookup = Callable[..., Expr]
 
 # Constant indexes that count up in so few runs, as those of a roll do, are arithmetic and need no table.
 _MOST_RUNS = 3
+_SHORTEST_RUN = 16
 _COMBINERS = {"add": operator.add, "mul": operator.mul, "max": maximum, "min": minimum}
 
 
@@ -68,7 +70,10 @@ def _constant_indexes(indices: Tensor, length: Size) -> Lookup | None:
     ):
         return None
     counted = known.astype(INT64) % length
-    if known.ndim == 1 and len(breaks := np.flatnonzero(np.diff(counted) != 1) + 1) < _MOST_RUNS:
+    table = expr.constant(counted)
+    if known.ndim != 1:
+        return lambda *at: trusted(table[at])
+    if len(breaks := np.flatnonzero(np.diff(counted) != 1) + 1) < _MOST_RUNS:
 
         def by_runs(at: Expr) -> Expr:
             result = at + int(counted[0])
@@ -77,8 +82,12 @@ def _constant_indexes(indices: Tensor, length: Size) -> Lookup | None:
             return result
 
         return by_runs
-    table = expr.constant(counted)
-    return lambda *at: trusted(table[at])
+    first, end = max(itertools.pairwise([0, *breaks.tolist(), known.size]), key=lambda run: run[1] - run[0])
+    # A run that is most of a long table, as the middle of a padded axis is, gets a loop of its own.
+    is_long = end - first > max(known.size // 2, _SHORTEST_RUN)
+    return lambda at: where(
+        is_long and (at >= first) & (at < end), at + int(counted[first]) - first, trusted(table[at])
+    )
 
 
 def _along(indices: Tensor, data_shape: Sequence[Size], axis: int) -> Lookup:
