@@ -34,7 +34,7 @@ CASES = [
     ]),
     *(("Gemm", [Input(*(3, 2)[::a]), Input(*(2, 4)[::b]), Input(4)],
        {"transA": a < 0, "transB": b < 0, "alpha": 2.0, "beta": 0.5}) for a in (1, -1) for b in (1, -1)),
-    *((f"flowgraph.{op}", [POSITIVE], {}) for op in ("Log2", "Log10")),
+    *((f"flowgraph.{op}", [POSITIVE], {}) for op in ("Log2", "Log10", "Cbrt")),
     *((f"flowgraph.{op}", [ROW, COLUMN], {}) for op in ("Atan2", "Hypot")),
     ("Acosh", [Input(3, low=1.2)], {}),
     ("HardSwish", [Input(9, low=-5, high=5)], {}),

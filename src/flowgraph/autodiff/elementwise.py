@@ -122,6 +122,7 @@ _UNARY: dict[str, Rule] = {
     "Abs": lambda s: s.g * np.sign(s.x),
     "Reciprocal": lambda s: -s.g * s.y * s.y,
     "Sqrt": lambda s: s.g * 0.5 / s.y,
+    "flowgraph.Cbrt": lambda s: s.g / (3 * s.y * s.y),
     "Exp": lambda s: s.g * s.y,
     "Expm1": lambda s: s.g * (s.y + 1),
     "Log": lambda s: s.g / s.x,

@@ -135,6 +135,7 @@ _ROWS: list[tuple[str, int, str, frozenset[str], Kernel]] = [
     ("Exp", 13, _UNARY, FLOATS, np.exp),
     ("Log", 13, _UNARY, FLOATS, np.log),
     ("flowgraph.Log2", 1, _UNARY, FLOATS, np.log2),
+    ("flowgraph.Cbrt", 1, _UNARY, FLOATS, np.cbrt),
     ("flowgraph.Log10", 1, _UNARY, FLOATS, np.log10),
     ("flowgraph.Hypot", 1, _BINARY, FLOATS, np.hypot),
     ("flowgraph.Atan2", 1, _BINARY, FLOATS, np.arctan2),

@@ -43,6 +43,12 @@ def _hypotenuse(x: Any, y: Any) -> Any:
     return np.where((abs(x) == np.inf) | (abs(y) == np.inf), np.inf, length)
 
 
+def _cube_root(x: Any) -> Any:
+    """One step of Newton's method makes up for the rounding of a third."""
+    root = np.sign(x) * abs(x) ** (1 / 3)
+    return np.where(np.isinf(x) | (x == 0), x, root + (x / (root * root) - root) / 3)
+
+
 def _in_doubles(formula: Callable[..., Any], b: Emitter, *inputs: Value) -> Any:
     dtype = inputs[0].dtype
     return None if dtype is None else formula(*(x.astype("float64") for x in inputs)).astype(dtype)
@@ -50,6 +56,7 @@ def _in_doubles(formula: Callable[..., Any], b: Emitter, *inputs: Value) -> Any:
 
 _ROWS: dict[str, Callable[..., Any]] = {
     "Atan2": _angle,
+    "Cbrt": _cube_root,
     "Hypot": _hypotenuse,
     "Log2": partial(_logarithm, 2.0),
     "Log10": partial(_logarithm, 10.0),

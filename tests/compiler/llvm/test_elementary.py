@@ -116,5 +116,7 @@ def test_whole_powers_and_their_logarithms_are_exact(dtype, cpu):
     rows = [(x, y, x**y) for x in range(-3000, 3000) for y in range(54) if abs(x) ** y <= most]
     x, y, powers = np.array([*rows, *((x * x, 0.5, x) for x in range(3000))], dtype).T
     np.testing.assert_array_equal(apply("pow", [x, y], 4, cpu), powers)
+    roots = np.arange(-255, 256, dtype=dtype)
+    np.testing.assert_array_equal(apply("cbrt", [roots * roots * roots], 4, cpu), roots)
     for base in (2, 10):
         np.testing.assert_array_equal(apply(f"log{base}", [powers[x == base]], 4, cpu), y[x == base])

@@ -96,6 +96,24 @@ def test_divisions_round_and_wrap_as_numpy_does(dtype, shape):
     agree(divide, x, y if dtype in FLOATS else np.where(y == 0, 3, y).astype(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.parametrize("divisor", [3, 7, 10, 2**32 + 1, 10**18 + 9, 2**63 - 1])
+def test_long_integers_divide_by_a_constant(dtype, divisor):
+    wild = np.random.default_rng(0).integers(0, 256, 4000, np.uint8).view(dtype)
+    x = np.concatenate([np.array(edge_values(dtype), dtype), *(wild // divisor * divisor + at - 1 for at in range(3))])
+    agree(lambda b, x: [x // divisor, x % divisor, b.op("Div", x, divisor), np.fmod(x, divisor)], x)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_power_of_a_half_keeps_what_a_root_would_change(dtype):
+    agree(lambda b, x: [x**0.5, 1 / x**0.5], np.array([-0.0, -np.inf, np.inf, np.nan, -1, 0, 4, 0.25], dtype))
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric", "wrap"])
+def test_padding_around_a_long_middle(mode):
+    agree(lambda b, x: np.pad(x, [(3, 1), (2, 5)], mode), data(np.random.default_rng(0), "float32", (20, 70)))
+
+
 @pytest.mark.parametrize("source", [*NUMBERS, "bool"])
 def test_casts(source):
     x = data(np.random.default_rng(4), source, (70,))

@@ -37,7 +37,7 @@ CASES = [
     *((13, op, [X], {}) for op in ("Gelu", "HardSwish", "Mish", "Swish", "Expm1")),
     *((13, op, [DIVIDENDS, DIVISORS], {}) for op in ("FloorDiv", "Mod")),
     *((13, op, [np.array([[1], [-7.5], [0]]), np.array([0.1, -2, 2.5, 0, np.inf])], {}) for op in ("FloorDiv", "Mod")),
-    *((13, op, [x], {}) for op in ("Log2", "Log10") for x in (DOUBLES, X)),
+    *((13, op, [x], {}) for op in ("Log2", "Log10", "Cbrt") for x in (DOUBLES, X)),
     *((13, op, [x[:, None], x], {}) for op in ("Atan2", "Hypot") for x in (np.append(DOUBLES, -0.0), X[0])),
     (13, "Mod", [DIVIDENDS, DIVISORS], {"fmod": 1}),
     (13, "Unbroadcast", [IMAGE, np.array([4, 1, 8])], {}),

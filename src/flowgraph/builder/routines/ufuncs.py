@@ -109,14 +109,6 @@ def _logaddexp(x: Any, y: Any, is_binary: bool = False) -> Any:
     return larger + (np.log1p(2**gap) / math.log(2) if is_binary else np.log1p(np.exp(gap)))
 
 
-def _cube_root(x: Any) -> Any:
-    """One step of Newton's method makes up for the rounding of a third."""
-    is_plain = np.isfinite(x) & (x != 0)
-    wide = np.where(is_plain, x, 1).astype(float)
-    root = np.sign(wide) * abs(wide) ** (1 / 3)
-    return np.where(is_plain, (root + (wide / (root * root) - root) / 3).astype(x.dtype), x)
-
-
 def _has_sign_bit(x: Any) -> Any:
     return (x < 0) | (1 / x < 0)
 
@@ -245,7 +237,7 @@ _PLAIN = {
     "expm1": "Expm1", "log": "Log", "log1p": "Log1p", "log2": "Log2", "log10": "Log10", "sin": "Sin", "cos": "Cos",
     "tan": "Tan", "arcsin": "Asin", "arccos": "Acos", "arctan": "Atan", "arctan2": "Atan2", "hypot": "Hypot",
     "sinh": "Sinh", "cosh": "Cosh", "tanh": "Tanh", "arcsinh": "Asinh", "arccosh": "Acosh", "arctanh": "Atanh",
-    "isnan": "IsNaN", "isinf": "IsInf",
+    "isnan": "IsNaN", "isinf": "IsInf", "cbrt": "Cbrt",
 }  # fmt: skip
 _COMPARISONS = {
     "less": "Less", "greater": "Greater", "less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual",
@@ -261,7 +253,6 @@ _BY_OP: list[tuple[Callable[..., Any], dict[str, str]]] = [
 _FORMULAS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("deg2rad", "radians"), lambda x: (x.astype(float) * (math.pi / 180)).astype(x.dtype)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: (x.astype(float) * (180 / math.pi)).astype(x.dtype)),
-    "cbrt": _cube_root,
     "conjugate": np.real,
     "copysign": lambda x, y: np.where(_has_sign_bit(x) == _has_sign_bit(y), x, -x),
     "exp2": lambda x: 2**x,

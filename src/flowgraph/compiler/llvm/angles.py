@@ -54,20 +54,27 @@ def atan2(y: Register, x: Register, form: FloatFormat) -> Register:
     return (base + (is_steep ^ is_left).where(-angle, angle)).intrinsic("copysign", y)
 
 
-def _other_side(x: Register) -> Register:
-    return ((1 - x) * (x + 1)).intrinsic("sqrt")
-
-
 def atan(x: Register, form: FloatFormat) -> Register:
     return atan2(x, x.function.number(1, x.element, x.lanes), form)
 
 
+def _small_arcsine(x: Register, form: FloatFormat) -> tuple[Register, Register]:
+    """Whether |x| is beyond a half. If so, half the angle whose cosine it is, and otherwise that whose sine it is."""
+    is_far = abs(x) > 0.5
+    square = is_far.where(abs(x).multiply_add(-0.5, 0.5), x * x)
+    sine = is_far.where(square.intrinsic("sqrt"), abs(x))
+    return is_far, (sine * square).multiply_add(polynomial(square, form.asin), sine)
+
+
 def asin(x: Register, form: FloatFormat) -> Register:
-    return atan2(x, _other_side(x), form)
+    is_far, angle = _small_arcsine(x, form)
+    return is_far.where(angle.multiply_add(-2, math.pi / 2), angle).intrinsic("copysign", x)
 
 
 def acos(x: Register, form: FloatFormat) -> Register:
-    return atan2(_other_side(x), x, form)
+    is_far, angle = _small_arcsine(x, form)
+    far = (x < 0).where(angle.multiply_add(-2, math.pi), angle + angle)
+    return is_far.where(far, math.pi / 2 - angle.intrinsic("copysign", x))
 
 
 def hypot(x: Register, y: Register, form: FloatFormat) -> Register:

@@ -142,6 +142,10 @@ class Register:
             return self
         return self.function.assign(element, self.lanes, f"{instruction} {self} to {_type(element, self.lanes)}")
 
+    def as_bits(self) -> Register:
+        """A mask as one integer, with a bit for each lane."""
+        return self.function.assign(f"i{self.lanes}", 1, f"bitcast {self} to i{self.lanes}")
+
     def lane(self, index: int) -> Register:
         return self if self.lanes == 1 else self.function.assign(self.element, 1, f"extractelement {self}, i32 {index}")
 

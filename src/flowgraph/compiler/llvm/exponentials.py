@@ -6,12 +6,14 @@ import math
 
 from attrs import evolve
 
-from flowgraph.compiler.llvm.emit import Register
+from flowgraph.compiler.llvm.emit import Register, bits_of
 from flowgraph.compiler.llvm.polynomials import FORMATS, FloatFormat, polynomial
 
 _DOUBLE = FORMATS["double"]
 # Scaling by two to this power makes any subnormal number normal.
 _HEADROOM = 64
+# 2 atanh(s) / s in powers of s^2, to 37 bits.
+_WIDE_LOG = (2.0000000000083595, 0.6666666524748752, 0.4000038467237519, 0.2853505103781631, 0.23616359099145984)
 
 
 def _split_exp(x: Register, form: FloatFormat, shift: int = 0) -> tuple[Register, Register]:
@@ -19,8 +21,9 @@ def _split_exp(x: Register, form: FloatFormat, shift: int = 0) -> tuple[Register
     # Adding so large a number rounds to an integer, and leaves that in the low bits of the sum.
     rounder = 1.5 * 2.0**form.fraction_bits + form.bias + shift
     rounded = x.multiply_add(1 / math.log(2), rounder)
-    n = rounded - rounder
-    r = n.multiply_add(-form.ln2[1], n.multiply_add(-form.ln2[0], x))
+    n, r = rounded - rounder, x
+    for part in form.ln2:
+        r = n.multiply_add(-part, r)
     return (r * r).multiply_add(polynomial(r, form.exp), r), rounded.convert("bitcast", form.integer)
 
 
@@ -167,7 +170,7 @@ def _wide_log(x: Register, form: FloatFormat) -> Register:
     """Of a positive float, as a double with 34 bits right."""
     f, n = (each.convert("fpext", "double") for each in _split_log(x, form))
     s = f / (f + 2)
-    return n.multiply_add(math.log(2), s * polynomial(s * s, [2 / k for k in range(1, 13, 2)]))
+    return n.multiply_add(math.log(2), s * polynomial(s * s, _WIDE_LOG))
 
 
 def _long_exp(high: Register, low: Register) -> Register:
@@ -196,22 +199,42 @@ def log_to_base(high: float, low: float, x: Register, form: FloatFormat) -> Regi
 def _positive_power(x: Register, y: Register, form: FloatFormat) -> Register:
     if form is not _DOUBLE:
         product = (_wide_log(x, form) * y.convert("fpext", "double")).at_least(-200).at_most(200)
-        size = _scaled_exp(product, evolve(_DOUBLE, exp=form.exp)).convert("fptrunc", x.element)
-        rough = _unless_special(x, x) * y
-        return ((x > 0) & (x < math.inf)).where(size, (rough < 0).where(0, rough))
+        return _scaled_exp(product, evolve(_DOUBLE, exp=form.exp, ln2=(math.log(2),))).convert("fptrunc", x.element)
     (high, low), short = _long_log(x), _short(y, 26)
-    rough = _unless_special(x, high) * y
-    is_near = abs(rough) < 800
+    is_near = abs(rough := high * y) < 800
     far = rough.at_least(-800).at_most(800)
     return _long_exp(is_near.where(high * short, far), is_near.where(high.multiply_add(y - short, low * y), 0))
 
 
 def power(x: Register, y: Register, form: FloatFormat) -> Register:
-    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf))
-    size, is_whole = _positive_power(abs(x), y, form), y.intrinsic("rint").equals(y)
-    is_odd = is_whole & (y * 0.5).intrinsic("rint").differs(y * 0.5)
-    is_complex = (x < 0) & (x > -math.inf) & (is_whole ^ True)
-    return is_one.where(1, is_complex.where(math.nan, is_odd.where(size.intrinsic("copysign", x), size)))
+    f, is_plain = x.function, (x > 0) & (x + abs(y) < math.inf)
+    (result := f.variable(x.element, x.lanes)).set(size := _positive_power(abs(x), y, form))
+    with f.when((is_plain ^ True).as_bits().differs(0)):
+        rough = x.equals(0).where(-math.inf, abs(x)) * y
+        size = (x.differs(0) & (abs(x) < math.inf)).where(size, (rough < 0).where(0, rough))
+        is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf))
+        is_whole = y.intrinsic("rint").equals(y)
+        is_odd = is_whole & (y * 0.5).intrinsic("rint").differs(y * 0.5)
+        is_complex = (x < 0) & (x > -math.inf) & (is_whole ^ True)
+        result.set(is_one.where(1, is_complex.where(math.nan, is_odd.where(size.intrinsic("copysign", x), size))))
+    return result.get()
+
+
+def cbrt(x: Register, form: FloatFormat) -> Register:
+    # Away from the ends of the format, no step overflows or is subnormal.
+    is_small, step, shift = abs(x) < 1, 2.0 ** (form.bias // 6), bits_of(x.element) - 32
+    size, up = abs(x) * is_small.where(x.function.number(step**3, x.element), step**-3), form.fraction_bits - shift
+    # The bits of a float are nearly its logarithm, so these are those of 1 / cbrt(size) within 4%.
+    top = (size.convert("bitcast", form.integer) >> shift).convert("trunc", "i32").convert("sitofp", "float")
+    guess = top.multiply_add(-1 / 3, (4 * form.bias / 3 - 0.0662) * 2**up).convert("fptosi", "i32")
+    inverse = (guess.convert("zext", form.integer) << shift).convert("bitcast", x.element)
+    for terms in [(1 / 3, 2 / 9, 14 / 81), (1 / 3, 2 / 9)][: bits_of(x.element) // 32]:
+        error = (-size * inverse).multiply_add(inverse * inverse, 1)
+        inverse = (inverse * error).multiply_add(polynomial(error, terms), inverse)
+    root = size * (square := inverse * inverse)
+    root = (-root * root).multiply_add(root, size).multiply_add(square * (1 / 3), root)
+    root = (root * is_small.where(x.function.number(1 / step, x.element), step)).intrinsic("copysign", x)
+    return (x.equals(0) | size.equals(math.inf)).where(x, root)
 
 
 def erf(x: Register, form: FloatFormat) -> Register:

@@ -16,6 +16,7 @@ Formula = Callable[..., Register]
 
 # The functions that come from the C library, one element at a time. They serve only for huge quotients and angles.
 C_FUNCTIONS = ["fmod", "sin", "cos", "tan"]
+_HALF = (1 << 32) - 1
 
 
 @cache
@@ -41,7 +42,7 @@ def from_c_where(is_hard: Register, easy: Register, name: str, *operands: Regist
     """The C library's result in the lanes that are hard, if there are any."""
     f, lanes = easy.function, easy.lanes
     (result := f.variable(easy.element, lanes)).set(easy)
-    with f.rarely(f.assign(f"i{lanes}", 1, f"bitcast {is_hard} to i{lanes}").differs(0)):
+    with f.rarely(is_hard.as_bits().differs(0)):
         result.set(is_hard.where(from_c(name, *operands), result.get()))
     return result.get()
 
@@ -80,6 +81,27 @@ def _extreme(beats: Formula, a: Register, b: Register) -> Register:
 def _nonzero(divisor: Register, is_signed: bool) -> Register:
     """Division by 0 traps, and so does that of the least integer by -1."""
     return (divisor.equals(0) | divisor.equals(-1) if is_signed else divisor.equals(0)).where(1, divisor)
+
+
+def _high_product(x: Register, factor: int) -> Register:
+    """The upper 64 bits of an unsigned product, from products of halves."""
+    low, high = x & _HALF, x.instruction("lshr", 32)
+    middle = high * (factor & _HALF) + (low * (factor & _HALF)).instruction("lshr", 32)
+    carry = (low * (factor >> 32) + (middle & _HALF)).instruction("lshr", 32)
+    return high * (factor >> 32) + middle.instruction("lshr", 32) + carry
+
+
+def by_constant(op: str, x: Register, divisor: int, is_signed: bool) -> Register:
+    """`div` or `rem` of 64-bit lanes by a number above 1. LLVM would multiply by its reciprocal lane by lane."""
+    size, bits = (x < 0).where(0 - x, x) if is_signed else x, (divisor - 1).bit_length()
+    if is_signed:
+        quotient = _high_product(size, (1 << 63 + bits) // divisor + 1).instruction("lshr", bits - 1)
+        quotient = (x < 0).where(0 - quotient, quotient)
+    else:
+        # The reciprocal has 65 bits, of which the first is added apart.
+        part = _high_product(size, (1 << 64 + bits) // divisor + 1 - (1 << 64))
+        quotient = ((size - part).instruction("lshr", 1) + part).instruction("lshr", bits - 1)
+    return quotient if op == "div" else x - quotient * divisor
 
 
 def _shifted(instruction: str, x: Register, count: Register) -> Register:

@@ -1,7 +1,7 @@
 """The polynomials that the elementary functions are made of, for each floating-point format.
 
-Most are minimax fits, found in 60 digits by Lawson's reweighted least squares on 120 Chebyshev nodes; that of atan
-interpolates at Chebyshev's nodes. A fit's own error stays under 0.15 of the type's epsilon in the function's result.
+Most are minimax fits, found in 60 digits by Lawson's reweighted least squares on 120 Chebyshev nodes; those of atan and
+asin interpolate at such nodes. A fit's own error stays under 0.16 of the type's epsilon in the function's result.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ class FloatFormat:
     fraction_bits: int
     bias: int
     # ln 2 in two parts. The first is short, so that its product with any exponent is exact.
-    ln2: tuple[float, float]
+    ln2: tuple[float, ...]
     # (exp(r) - 1 - r) / r^2, for |r| <= ln 2 / 2.
     exp: tuple[float, ...]
     # (2 atanh(s) / s - 2) / s^2 in powers of s^2, for |s| <= 3 - 2 sqrt 2.
@@ -34,6 +34,8 @@ class FloatFormat:
     erf_end: float
     # (atan(x) / x - 1) / x^2 in powers of x^2, for |x| <= 1.
     atan: tuple[float, ...]
+    # (asin(x) / x - 1) / x^2 in powers of x^2, for |x| <= 1 / 2.
+    asin: tuple[float, ...]
     # So many terms of the series of sin, cos or sinh follow the first, for |x| <= 1.
     terms: int
 
@@ -58,6 +60,7 @@ FORMATS = {
         erf_end=4.0,
         atan=(-0.33333332, 0.19999739, -0.14278569, 0.11033764, -0.086568804, 0.062501694, -0.035871539, 0.013507771,
               -0.0023869973),
+        asin=(0.16666672, 0.074988551, 0.04500138, 0.026554542, 0.038085024),
         terms=5,
     ),
     "double": FloatFormat(
@@ -83,6 +86,10 @@ FORMATS = {
               -0.033750132001619734, 0.027567942297344678, -0.020238706986393514, 0.012756172907694298,
               -0.006575683344151699, 0.002622977891906089, -0.0007518472526973822, 0.0001368724853148122,
               -1.1832505417555692e-05),
+        asin=(0.16666666666666669, 0.07499999999998433, 0.04464285714635543, 0.030381944138531247,
+              0.02237217294214989, 0.017352392720869973, 0.013971212973552933, 0.011479177415184906,
+              0.01032281435018578, 0.005457506718640358, 0.01740087944269402, -0.014851887071247204,
+              0.028757851367421566),
         terms=8,
     ),
 }  # fmt: skip

@@ -112,10 +112,6 @@ def _by_a_network(source: Pointer, destination: Pointer, count: Register, sizes:
 # Quicksort.
 
 
-def _as_bits(mask: Register) -> Register:
-    return mask.function.assign(f"i{mask.lanes}", 1, f"bitcast {mask} to i{mask.lanes}").convert("zext", "i64")
-
-
 def _compressed(x: Register, mask: Register, cpu: Target) -> Register:
     """The lanes under the mask come first."""
     f = x.function
@@ -123,7 +119,7 @@ def _compressed(x: Register, mask: Register, cpu: Target) -> Register:
         return f.call(f"llvm.experimental.vector.compress.{x.suffix}", x.element, x, mask, x, lanes=x.lanes)
     name = f"compressions{x.lanes}"
     f.definitions[name] = f"@{name} = internal constant {_compressions(x.lanes)}"
-    order = (Pointer(f, "i8", f"@{name}") + _as_bits(mask) * 8).load(8).convert("zext", "i32")
+    order = (Pointer(f, "i8", f"@{name}") + mask.as_bits().convert("zext", "i64") * 8).load(8).convert("zext", "i32")
     words = f.call("llvm.x86.avx2.permd", "i32", f.assign("i32", 8, f"bitcast {x} to <8 x i32>"), order, lanes=8)
     return f.assign(x.element, x.lanes, f"bitcast {words} to {x.type}")
 
@@ -147,7 +143,7 @@ def _split(source: Pointer, count: Register, pivot: Register, low: Pointer, high
         before = found.get()
         (low + before).store(_compressed(keys, is_low, cpu))
         (high + (start - before)).store(_compressed(keys, keys > pivot, cpu))
-        found.set(before + _as_bits(is_low).intrinsic("ctpop"))
+        found.set(before + is_low.as_bits().convert("zext", "i64").intrinsic("ctpop"))
 
     for block in f.loop(count // lanes):
         deal(block * lanes, keys := (source + block * lanes).load(lanes), keys <= pivot)

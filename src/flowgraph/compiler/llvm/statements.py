@@ -16,7 +16,7 @@ from flowgraph.compiler.forms import Assign, For, If, Kernel, Prefetch, Sort, St
 from flowgraph.compiler.llvm import access, elementary, quicksort
 from flowgraph.compiler.llvm.access import Held, Stored
 from flowgraph.compiler.llvm.emit import Pointer, Register, Routine, Variable, element_of, register_type
-from flowgraph.compiler.llvm.formulas import FORMULAS, convert
+from flowgraph.compiler.llvm.formulas import FORMULAS, by_constant, convert
 from flowgraph.compiler.rewriting import LOADS
 from flowgraph.compiler.target import ALIGNMENT
 from flowgraph.ir.arrays import Array
@@ -152,6 +152,8 @@ class CodeWriter:
                 return self.value(args[0]).convert("bitcast", register_type(value.dtype))
             case "floordiv" | "mod":
                 return self._divided(value)
+            case "div" | "rem" if lanes >= 4 and _is_long_divisor(args[1]):
+                return by_constant(op, self.value(args[0]), args[1].low, value.dtype.kind == "i")
         operands = [self.value(each, lanes) for each in args]
         if op in elementary.FUNCTIONS:
             self._inlined += 1
@@ -298,6 +300,12 @@ class CodeWriter:
                 self._known[counters[0]] = number
                 self._levels[-1].known.extend(counters)
                 self.statements(body)
+
+
+def _is_long_divisor(value: Expr) -> bool:
+    """Whether it is a constant of 64 bits that no shift can stand for."""
+    is_number = value.op == "const" and value.lanes == 1 and value.dtype.itemsize == 8
+    return is_number and value.low > 0 and value.low.bit_count() > 1
 
 
 def _is_from_the_end(choice: Expr) -> bool:

@@ -15,8 +15,8 @@ from flowgraph.compiler.strides import stride
 # An axis is cut where a condition on it changes, in up to so many places.
 _MOST_CUTS = 6
 LIGHT = 12
-# Fewer functions overlap from trip to trip by themselves, and more would take too much code.
-_CHAINED = range(4, 7)
+# More functions would take too much code. Fewer overlap from trip to trip, so only a long loop gains enough.
+_CHAINED, _LONG = range(4, 7), 1 << 14
 # Up to this stride, loading the elements in between too is as fast as transposing.
 MOST_SKIPPED = 4
 # Each load that is transposed takes its own code.
@@ -69,7 +69,10 @@ def elementwise(builder: Builder, counters: Sequence[Expr], parts: Sequence[Expr
 def _in_flight(builder: Builder, parts: Sequence[Expr], length: Size, width: int) -> int:
     """Several vectors hide the cost of the loop around a short chain, and the latency of a chain of functions."""
     most = builder.target.vector_registers // 8
-    if sum(each.op in FUNCTIONS for each in parts_of(parts)) in _CHAINED and expr.plain(length % (most * width)) == 0:
+    functions = sum(each.op in FUNCTIONS for each in parts_of(parts))
+    if functions in _CHAINED and expr.plain(length % (most * width)) == 0:
+        return most
+    if 0 < functions < _CHAINED.start and expr.wrap(length).low >= _LONG:
         return most
     return 2 if weight(parts) < LIGHT else 1
 

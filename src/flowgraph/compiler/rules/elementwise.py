@@ -97,6 +97,8 @@ def power(x: Expr, y: Expr) -> Expr:
         return where((y < 0) & ~equal(abs(x), 1), 0, whole)
     if count == 2 and x.dtype.kind == "f":
         return x * x
+    if count == 0.5 and x.dtype == y.dtype:
+        return where(equal(x, -math.inf), math.inf, abs(sqrt(x)))
     if x.dtype == FLOAT32 and count in (3, 4):
         return reduce(operator.mul, [x.astype(FLOAT64)] * int(count)).astype(FLOAT32)
     if x.dtype == y.dtype:
@@ -126,7 +128,7 @@ def _chained(function: Formula, first: Tensor, *others: Tensor) -> Tensor:
 _FUNCTIONS = [
     "Floor", "Ceil", "Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan",
     "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Expm1", "Log1p", "flowgraph.Log2", "flowgraph.Log10",
-    "flowgraph.Atan2", "flowgraph.Hypot",
+    "flowgraph.Atan2", "flowgraph.Hypot", "flowgraph.Cbrt",
 ]  # fmt: skip
 FORMULAS: dict[str, Formula] = {
     **{name: partial(apply, name.rpartition(".")[2].lower()) for name in _FUNCTIONS},
