@@ -14,6 +14,7 @@ from flowgraph.compiler.target import Target
 _NETWORKS = (1, 4, 16)
 # After so many splits by samples, pivots halve the range of the keys, so no input takes quadratic time.
 _MOST_SAMPLED = 48
+_FEWEST_GATHERED = 2048
 
 Finished = tuple[str, Mapping[str, str]]
 
@@ -37,10 +38,13 @@ def _highest(element: str) -> int:
     return (1 << bits_of(element) - 1) - 1
 
 
+def _ramp(f: Routine, element: str, start: int, lanes: int) -> Register:
+    return blend([(f.number(start + at, element), 0) for at in range(lanes)])
+
+
 def _below(count: Register, element: str, start: int, lanes: int) -> Register:
     """Which lanes hold one of `count` keys, in the vector that begins at `start`."""
-    ramp = blend([(count.function.number(start + at, element), 0) for at in range(lanes)])
-    return ramp < count.convert("trunc", element)
+    return _ramp(count.function, element, start, lanes) < count.convert("trunc", element)
 
 
 # Networks.
@@ -153,10 +157,16 @@ def _split(source: Pointer, count: Register, pivot: Register, low: Pointer, high
 
 
 def _sampled(keys: Pointer, count: Register, lanes: int) -> Register:
-    """The median of medians of three."""
-    a, b, c = ((keys + ((count * at) >> 3)).load(lanes) for at in (1, 4, 7))
-    medians = a.intrinsic("smin", b).intrinsic("smax", a.intrinsic("smax", b).intrinsic("smin", c))
-    return _bitonic([medians.shuffle(range(start, start + lanes // 2)) for start in (0, lanes // 2)])[1].lane(0)
+    """The median of medians of three. Neighbours may be alike, so those of a long part are taken from all over it."""
+    f, medians = keys.function, keys.function.variable(keys.element, lanes)
+    for is_long in f.either(count >= _FEWEST_GATHERED):
+        if is_long:
+            step, every = count // (3 * lanes) - 1 | 1, f.number(True, "i1", lanes)
+            a, b, c = (access.gather(keys, _ramp(f, "i64", at * lanes, lanes) * step, every) for at in range(3))
+        else:
+            a, b, c = ((keys + ((count * at) >> 3)).load(lanes) for at in (1, 4, 7))
+        medians.set(a.intrinsic("smin", b).intrinsic("smax", a.intrinsic("smax", b).intrinsic("smin", c)))
+    return _bitonic([medians.get().shuffle(range(at, at + lanes // 2)) for at in (0, lanes // 2)])[1].lane(0)
 
 
 @cache

@@ -290,9 +290,10 @@ def padded(data: Tensor, margins: Sequence[tuple[Size, Size]], mode: str, fill: 
     def source(axis: int, at: Expr) -> Expr:
         if all(expr.holds(expr.wrap(each) <= 0) for each in margins[axis]):
             return at + cuts[axis][0]
-        # The choice gives the middle a loop of its own, which is a plain copy.
+        # The choice gives the middle of a fixed axis a loop of its own, which is a plain copy.
         inner = at - maximum(margins[axis][0], 0)
-        return where((inner >= 0) & (inner < kept[axis]), inner, repeat(inner, kept[axis])) + cuts[axis][0]
+        is_middle = isinstance(shape[axis], int) and (inner >= 0) & (inner < kept[axis])
+        return where(is_middle, inner, repeat(inner, kept[axis])) + cuts[axis][0]
 
     return compute_as(order, shape, lambda *at: data[list(itertools.starmap(source, enumerate(at)))])
 
