@@ -56,6 +56,7 @@ def arithmetic():
     b.graph.outputs = [
         *(f(each) for each in (wide, wide.astype(f32)) for f in (np.sin, np.cos, np.tan, np.rint, lambda y: y % 0.7)),
         np.tanh(wide).astype(np.float16).astype(f32),
+        *(np.sort(wide), np.argsort(wide.astype(f32)), np.sort(wide.astype(f32).reshape(3, -1))),
     ]
     return b.graph, [[x], [np.tile(x, 40)]]
 

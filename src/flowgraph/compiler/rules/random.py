@@ -17,9 +17,9 @@ from flowgraph.compiler.lowering.writing import check, check_all, checked_shape,
 from flowgraph.compiler.rules.casts import FLOAT64, cast, convert, widened
 from flowgraph.compiler.rules.elementwise import exp
 from flowgraph.compiler.rules.movement import expanded
+from flowgraph.compiler.rules.orders import search
 from flowgraph.compiler.rules.reductions import extreme
 from flowgraph.compiler.rules.scans import scan
-from flowgraph.compiler.rules.sorting import search
 from flowgraph.compiler.rules.table import rule
 from flowgraph.ir.dtypes import BOOL, DType, from_code, kind_of
 from flowgraph.ops import draws

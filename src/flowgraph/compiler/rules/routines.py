@@ -10,9 +10,9 @@ from flowgraph.compiler.expr import Expr, Size, Tensor, maximum, minimum, truste
 from flowgraph.compiler.lowering.loops import nest
 from flowgraph.compiler.lowering.shapes import elementwise, reshaped
 from flowgraph.compiler.lowering.writing import check, check_all, compute, reduce, size
+from flowgraph.compiler.rules.orders import sort_key
 from flowgraph.compiler.rules.products import dot
 from flowgraph.compiler.rules.scans import scan
-from flowgraph.compiler.rules.sorting import sort_key
 from flowgraph.compiler.rules.table import rule
 from flowgraph.ir.dtypes import INT32, INT64
 from flowgraph.ops.common import axis_of

@@ -5,175 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from flowgraph.compiler import expr
 from flowgraph.compiler.expr import Expr, Size, Tensor, equal, maximum, minimum, trusted, where
 from flowgraph.compiler.lowering.loops import NestWriter, nest
 from flowgraph.compiler.lowering.shapes import elementwise, permuted, reshaped
 from flowgraph.compiler.lowering.writing import check, check_shape, compute, integer, reduce, single, size, symbol
 from flowgraph.compiler.rules.movement import part, replaced
+from flowgraph.compiler.rules.orders import Key, Sorter, flipped, from_signed, lowest, room_to_sort, signed, sort_key
 from flowgraph.compiler.rules.table import rule
-from flowgraph.compiler.target import ALIGNMENT
-from flowgraph.ir.dtypes import BOOL, INT32, INT64, DType
+from flowgraph.ir.dtypes import INT64
 from flowgraph.ops.common import axis_of
-
-Key = Callable[[Size], Expr]
-
-# A selection gathers at least so many more candidates than it wants before it sorts them.
-_SPARE = 32
-# It passes over so many elements at once if none of them is a candidate.
-_STRETCH = 64
-_ENDS = "min", "max"
-# A position takes at most half of a word.
-_LONGEST = 1 << 32
-_FEWEST_COUNTED, _MOST_COUNTERS = 1024, 1 << 12
-
-
-def sort_key(x: Expr) -> Expr:
-    """An integer that orders as the number does. Both zeros are equal, and so are all NaN, which come last."""
-    if x.dtype.kind != "f":
-        return x.astype(np.uint8) if x.dtype.kind == "b" else x
-    size_bits = abs(x).view(f"i{x.dtype.itemsize}")
-    return where(equal(x, x), where(x < 0, -size_bits, size_bits), expr.range_of(size_bits.dtype)[1])
-
-
-def search(n: NestWriter, count: Size, is_before: Callable[[Expr], Expr]) -> Expr:
-    """The first position that is not before the one sought, or `count`."""
-    low, left = n.local(0), n.local(count)
-    with n.repeat(left > 0):
-        half = n.local(left >> 1)
-        n.set(low, where(is_before(low + trusted(half)), low + left - half, low))
-        n.set(left, half)
-    return low
-
-
-def _room_to_sort(count: Size) -> Size:
-    return 2 * (count + ALIGNMENT)
-
-
-def _bit_length(x: Expr) -> Expr:
-    """Of an integer that is not negative. It is one too many for some of those that a float64 rounds."""
-    return maximum(x.astype(np.float64).view(INT64) >> 52, 1022) - 1022
-
-
-class Sorter:
-    """Puts up to `room` positions below `length` in the order of their keys. Of equal keys the first wins.
-
-    What is sorted are words, which have a key in their high bits and its position in the others.
-    """
-
-    def __init__(self, n: NestWriter, length: Size, room: Size) -> None:
-        check(expr.wrap(length) <= _LONGEST, "positions cannot be sorted on an axis of {} elements", length)
-        self.n = n
-        self._words, self._spare = n.output(INT64, [room]), n.output(INT64, [_room_to_sort(room)])
-        self._bits = n.local(minimum(_bit_length(expr.wrap(length)), 32), is_index=False)
-
-    def placing(self, at: Size, place: Size) -> tuple[Expr, Size]:
-        """The assignment that puts a position there."""
-        return self._words[at], place
-
-    def place(self, at: Size) -> Expr:
-        return trusted(self._words[at] & (1 << (self._bits & 63)) - 1)
-
-    def sort(self, count: Size, key: Key) -> None:
-        """The first so many of the positions that have been placed."""
-        self._by_words(count, key, self.place)
-
-    def sort_all(self, count: Size, key: Key) -> None:
-        """All positions below `count`. If their keys are close together, as labels are, counting them is faster."""
-        n, is_dense = self.n, expr.number(False, BOOL)
-        if expr.wrap(count).high >= _FEWEST_COUNTED:
-            distance, span = self._distances(count, key)
-            most = minimum(count // 4, _MOST_COUNTERS).astype(span.dtype)
-            is_dense = n.local((expr.wrap(count) >= _FEWEST_COUNTED) & (span < most))
-            with n.when(is_dense):
-                self._by_counting(count, trusted(span) + 1, lambda at: trusted(distance(at)))
-        with n.when(~is_dense):
-            self._by_words(count, key, expr.wrap)
-
-    def _distances(self, count: Size, key: Key, place: Key = expr.wrap) -> tuple[Key, Expr]:
-        """That of each position's key from the least, and the longest."""
-        least, most = (self.n.local(reduce(kind, [count], lambda at: key(place(at))), is_index=False) for kind in _ENDS)
-        unsigned = f"u{least.dtype.itemsize}"
-        return lambda at: (key(at) - least).view(unsigned), (most - least).view(unsigned).astype(np.uint64)
-
-    def _by_counting(self, count: Size, kinds: Size, kind: Key) -> None:
-        n, starts, total = self.n, self._spare, self.n.local(0)
-
-        def counted(place: Expr, more: Size) -> Expr:
-            before = n.local(trusted(place))
-            n.set(place, before + more)
-            return before
-
-        n.fill([kinds], lambda at: (starts[at], 0))
-        for at in n.range(count):
-            counted(starts[n.local(kind(at))], 1)
-        for at in n.range(kinds):
-            n.set(starts[at], counted(total, n.local(trusted(starts[at]))))
-        for at in n.range(count):
-            n.set(self._words[counted(starts[n.local(kind(at))], 1)], at)
-
-    def _by_words(self, count: Size, key: Key, place: Key) -> None:
-        n, words, bits = self.n, self._words, self._bits & 63
-
-        def by(digit: Key) -> None:
-            n.fill([count], lambda at: (words[at], digit(place(at)) << bits | place(at)))
-            n.sort(words[0], self._spare[0], count)
-
-        if key(0).dtype.itemsize < 8:
-            by(lambda at: _signed(key(at)).astype(INT64))
-            return
-        # Where the distances do not fit, they first go without their last bits. The highest bit of a word is its sign.
-        distance, span = self._distances(count, key, place)
-        cut = n.local(maximum(minimum(_bit_length(span), 64) + bits - 64, 0).astype(np.uint64)) & 63
-        by(lambda at: (distance(at) >> cut).view(INT64) ^ 1 << 63 - bits)
-        with n.when(cut > 0):
-            self._break_ties(count, lambda at: (distance(at) & (1 << cut) - 1).view(INT64) ^ 1 << 63 - bits)
-
-    def _break_ties(self, count: Size, digit: Key) -> None:
-        n, words, bits, start = self.n, self._words, self._bits & 63, self.n.local(0)
-
-        def is_tied(at: Expr) -> Expr:
-            return equal((words[at] ^ words[minimum(at + 1, count - 1)]) >> bits, 0) & (at + 1 < count)
-
-        has_ties = reduce("max", [maximum(count - 1, 0)], lambda at: equal((words[at] ^ words[at + 1]) >> bits, 0))
-        for last in n.range(n.local(where(has_ties, count, 0))):
-            with n.when(~is_tied(last)):
-                with n.when(last > start):
-                    is_in_order = n.local(True)
-                    for done in n.range(last + 1 - start):
-                        at = start + done
-                        n.set(words[at], digit(self.place(at)) << bits | self.place(at))
-                        n.set(is_in_order, is_in_order & (words[maximum(at - 1, start)] <= words[at]))
-                    with n.when(~is_in_order):
-                        n.sort(words[start], self._spare[0], last + 1 - start)
-                n.set(start, last + 1)
-
-
-def lowest(n: NestWriter, length: Size, k: Size, key: Key) -> Sorter:
-    """Sorts the positions of the `k` lowest keys to the front, of which there must be at least one."""
-    room = size(where(expr.wrap(length) <= 2 * _SPARE, length, minimum(k + maximum(k, _SPARE), length)))
-    best = Sorter(n, length, room)
-    if expr.holds(equal(room, length)) or expr.holds(equal(k, length)):
-        best.sort_all(length, key)
-        return best
-    n.fill([room], lambda at: best.placing(at, at))
-    cursor, count, is_first = n.local(room), n.local(room), n.local(True)
-    with n.repeat(is_first | (count > k)):
-        best.sort(count, key)
-        bar = n.local(key(best.place(k - 1)), is_index=False)
-        n.set(count, k)
-        n.set(is_first, False)
-        with n.repeat((cursor < length) & (count < room)):
-            stop = n.local(minimum(cursor + _STRETCH, length))
-            with n.when(reduce("min", [stop - cursor], lambda at: key(cursor + at)) >= bar):
-                n.set(cursor, stop)
-            with n.repeat((cursor < stop) & (count < room)):
-                n.set(*best.placing(count, cursor))
-                n.set(count, count + (key(cursor) < bar).astype(INT64))
-                n.set(cursor, cursor + 1)
-    return best
 
 
 @rule("TopK")
@@ -195,25 +36,6 @@ def _top_k(x: Tensor, k: Tensor, *, axis: int, largest: int, sorted: int) -> lis
     return [compute(indices.shape, lambda *at: x[replaced(at, axis, trusted(indices[at]))]), indices]
 
 
-def _flipped(bits: Expr) -> Expr:
-    """Turns the bits of a float into an integer that orders as it does, and back. -0 is -1."""
-    return bits ^ (bits >> 8 * bits.dtype.itemsize - 1) & expr.range_of(bits.dtype)[1]
-
-
-def _signed(x: Expr) -> Expr:
-    """An int32 or an int64 that orders as the number does. All NaN are the highest, and nothing else is lost."""
-    dtype = INT64 if x.dtype.itemsize == 8 else INT32
-    if x.dtype.kind == "f":
-        return where(equal(x, x), _flipped(x.view(dtype)), expr.range_of(dtype)[1])
-    return x.astype(dtype) ^ expr.range_of(dtype)[0] if x.dtype.kind == "u" else x.astype(dtype)
-
-
-def _from_signed(key: Expr, dtype: DType) -> Expr:
-    if dtype.kind == "f":
-        return _flipped(key).view(dtype)
-    return (key ^ expr.range_of(key.dtype)[0] if dtype.kind == "u" else key).astype(dtype)
-
-
 def _is_odd(keys: Tensor, row: Expr, at: Expr) -> Expr:
     """Whether a float's key is that of -0 or of NaN."""
     return equal(keys[row, at] & (highest := expr.range_of(keys.dtype)[1]), highest)
@@ -229,7 +51,7 @@ def _as_they_came(n: NestWriter, keys: Tensor, row: Expr, number: Callable[[Expr
         value = n.local(number(at))
         with n.when(~(abs(value) > 0)):
             is_zero = equal(value, 0)
-            n.set(keys[row, where(is_zero, zeros, nans)], _flipped(value.view(keys.dtype)))
+            n.set(keys[row, where(is_zero, zeros, nans)], flipped(value.view(keys.dtype)))
             n.set(zeros, zeros + is_zero.astype(INT64))
             n.set(nans, nans + (~is_zero).astype(INT64))
 
@@ -241,7 +63,7 @@ def _sort(x: Tensor, first: Tensor, count: Tensor, *, axis: int) -> Tensor:
     start, wanted, order = size(skipped), size(given), [*(each for each in range(x.ndim) if each != axis), axis]
     *outer, length = (turned := permuted(x, order)).shape
     height = expr.product(outer)
-    unsorted = reshaped(elementwise(_signed, turned), [height, length])
+    unsorted = reshaped(elementwise(signed, turned), [height, length])
 
     def number(row: Expr, at: Expr) -> Expr:
         return turned[*expr.position_of(row, outer), at]
@@ -249,7 +71,7 @@ def _sort(x: Tensor, first: Tensor, count: Tensor, *, axis: int) -> Tensor:
     workers = 1 if height == 1 else symbol(minimum(expr.team("threads"), height))[()]
     with nest() as n:
         keys = n.update(unsorted)
-        spare = n.output(keys.dtype, [workers, _room_to_sort(length)])
+        spare = n.output(keys.dtype, [workers, room_to_sort(length)])
         for row in n.independent(height):
             is_odd = x.dtype.kind == "f" and n.local(reduce("max", [length], partial(_is_odd, keys, row)))
             own = where(expr.wrap(workers) < height, expr.team("worker"), row)
@@ -260,7 +82,7 @@ def _sort(x: Tensor, first: Tensor, count: Tensor, *, axis: int) -> Tensor:
     shape = replaced(x.shape, axis, wanted)
 
     def element(*at: Expr) -> Expr:
-        return _from_signed(keys[expr.offset_of([at[each] for each in order[:-1]], outer), start + at[axis]], x.dtype)
+        return from_signed(keys[expr.offset_of([at[each] for each in order[:-1]], outer), start + at[axis]], x.dtype)
 
     return compute(shape, element)
 

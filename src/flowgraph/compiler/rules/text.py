@@ -12,7 +12,7 @@ from flowgraph.compiler.lowering.loops import NestWriter, nest
 from flowgraph.compiler.lowering.shapes import elementwise, filled, reshaped
 from flowgraph.compiler.lowering.writing import check
 from flowgraph.compiler.rules.casts import FLOAT32
-from flowgraph.compiler.rules.sorting import search
+from flowgraph.compiler.rules.orders import search
 from flowgraph.compiler.rules.table import rule
 from flowgraph.ir.arrays import Array
 from flowgraph.ir.dtypes import INT64
