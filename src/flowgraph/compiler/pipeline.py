@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from flowgraph.compiler import STAGES, expr, forms
 from flowgraph.compiler.buffers import plan_buffers
+from flowgraph.compiler.components import take_apart
 from flowgraph.compiler.counters import follow_counters
 from flowgraph.compiler.declining import Unpinned
 from flowgraph.compiler.fusion import fuse
@@ -101,6 +102,8 @@ def _lowered(
 def _fuse(program: forms.TensorProgram) -> None:
     follow_counters(program.block, {})
     hoist(program.block)
+    take_apart(program.block)
+    prune(program)
     fuse(program)
     improve_walks(program.block)
     prune(program)

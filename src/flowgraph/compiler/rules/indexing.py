@@ -210,7 +210,8 @@ def _scatter_add(shape: Tensor, indices: Tensor, updates: Tensor, *, axis: int) 
     axis = axis_of(axis, zeros.ndim)
     check_shape(updates.shape, replaced(zeros.shape, axis, *indices.shape))
     index, end = _along(indices, zeros.shape, axis), axis + indices.ndim
-    return scattered(zeros, lambda *at: [*at[:axis], index(*at[axis:end]), *at[end:]], updates, end, "add")
+    in_turn = 0 if indices.size == 1 else end
+    return scattered(zeros, lambda *at: [*at[:axis], index(*at[axis:end]), *at[end:]], updates, in_turn, "add")
 
 
 @rule("TensorScatter", keeps_dtypes=True)
