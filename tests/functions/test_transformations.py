@@ -52,6 +52,9 @@ BATCHED = {
     "solve": lambda x, y: op("Solve", x.T @ x + np.eye(4), y[:, None]) > 0,
     "scan": lambda x, y: fg.scan(lambda s, row: (np.sin(s) * row, {"s": s, "sum": row.sum()}), y, x, reverse=True),
     "light_branch": lambda x, y: (lambda v, w: fg.cond(v > 0, lambda: np.sqrt(v) * w, lambda: v * v))(y[0], x[0, 0]),
+    "light_vectors": lambda x, y: fg.cond(
+        y[0] > 0, lambda: np.stack([np.sqrt(y[0]) * x[0, 1], (x[0] * y[0]).max()]), lambda: x[1, :2] * np.log(-y[0])
+    ),
     "branch": lambda x, y: fg.cond(y[0] > 0, lambda: (x @ np.log(y * y[0] * y), 1), lambda: (x[:, 0], 2)),
     "newton": newton,
 }  # fmt: skip

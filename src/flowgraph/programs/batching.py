@@ -28,6 +28,7 @@ from flowgraph.control.structured import (
     defined_by,
     free_variables,
     handed_on,
+    read_by,
     walk,
 )
 from flowgraph.ir.dtypes import kind_of
@@ -44,6 +45,8 @@ from flowgraph.programs.tracing import Rebuilder, kept, trace
 
 _ON_PARTS = frozenset({"Gather", "GatherND", "ScatterElements", "ScatterND", "flowgraph.Pick", "flowgraph.UpdateSlice"})
 _MOST_COPIED = 64
+# The most numbers of one element that are cheaper to mask than to gather.
+_MOST_LIGHT = 16
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -290,8 +293,8 @@ class _Batcher(Rebuilder):
     def _only_for(self, active: Value, blocks: Sequence[Block]) -> Iterator[None]:
         """Changes what some blocks read, so that elements which are not active do no harm there.
 
-        Those take the place of one that is, and so neither fail nor loop for ever unless it does. Steps on scalars
-        that cannot fail need only keep their NaNs out of a gradient, which leaves the elements independent.
+        Those take the place of one that is, and so neither fail nor loop for ever unless it does. Light steps
+        need only keep their NaNs out of a gradient, which leaves the elements independent.
         """
         read = _read_by([step for block in blocks for step in block.steps])
         before = [(var, self.values[var], var in self.batched) for var in read]
@@ -339,17 +342,22 @@ def _is_random(step: Step) -> bool:
 
 
 def _is_light(blocks: Iterable[Block]) -> bool:
-    """Whether all their steps are on scalars, and cannot fail."""
+    """Whether all their steps are on a few numbers, and do not fail for some values and work for others."""
     for step in (step for block in blocks for step in walk(block)):
-        if isinstance(step, Apply):
-            is_plain = Trait.ELEMENTWISE in step.node.op.traits and cannot_fail(step)
-            if not (is_plain or step.node.kind == "flowgraph.StopGradient"):
-                return False
-        elif not isinstance(step, Branch):
+        if not (isinstance(step, Branch) or (isinstance(step, Apply) and _minds_no_values(step))):
             return False
-        if any(fixed_shape(var.type) != () for var in step.outputs):
+        shapes = [fixed_shape(var.type) for var in (*read_by(step), *step.outputs) if var.constant is None]
+        if any(shape is None or math.prod(shape) > _MOST_LIGHT for shape in shapes):
             return False
     return True
+
+
+def _minds_no_values(step: Apply) -> bool:
+    traits = step.node.op.traits
+    if traits & (Trait.MOVES | Trait.REDUCTION) and all(var.constant is not None for var in read_by(step)[1:]):
+        return True
+    is_plain = bool(traits & (Trait.ELEMENTWISE | Trait.MOVES)) and cannot_fail(step)
+    return is_plain or step.node.kind == "flowgraph.StopGradient"
 
 
 def _read_by(steps: Sequence[Step]) -> list[Var]:
