@@ -38,6 +38,11 @@ class Target:
         return 32 if self.has("avx512f") or self.has("neon") else 16
 
     @cached_property
+    def has_fma(self) -> bool:
+        """Whether it rounds a product and a sum only once."""
+        return self.has("fma") or self.has("neon")
+
+    @cached_property
     def has_vnni(self) -> bool:
         """Whether it multiplies bytes and adds them up in 32 bits, in its widest vectors."""
         return self.has("avx512vnni" if self.has("avx512f") else "avxvnni")

@@ -302,3 +302,23 @@ def test_the_remainders_of_floats_are_exact(cpu, dtype):
     dividends = np.stack([multiples, near, data(random, dtype, (20_000,))])
     with target.use(cpu):
         agree(lambda b, x, y: [r := b.op("Mod", x, y, fmod=1), np.signbit(r) & (r == r)], dividends, divisors)
+
+
+@pytest.mark.parametrize("cpu", TARGETS, ids=lambda cpu: cpu.cpu)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_constant_powers_are_within_one_unit(cpu, dtype):
+    random, info = np.random.default_rng(0), np.finfo(dtype)
+    sizes = [random.uniform(-4, 4, 3000), np.exp2(random.uniform(info.minexp - info.nmant, info.maxexp - 1, 20_000))]
+    x = np.concatenate([*sizes, edge_values(dtype), np.arange(-20, 20)]).astype(dtype)
+    exponents = [0, 1, -1, 3, 4, 7, 16, -2, -3, -6, -16, -0.5, 1.5, -1.5, 2.5, -15.5]
+    with target.use(cpu), np.errstate(all="ignore"):
+        powers = fg.function(lambda x: [x**each for each in exponents], engine="native")(x)
+        for got, exponent in zip(powers, exponents):
+            base = np.where(exponent % 1 and (x == 0) | np.isinf(x), abs(x), x)
+            exact = np.power(base.astype(np.longdouble), exponent)
+            wanted = exact.astype(dtype)
+            is_number = np.isfinite(wanted) & (wanted != 0)
+            assert np.all((abs(got - exact) <= np.spacing(abs(wanted)))[is_number & (abs(wanted) < info.max)]), exponent
+            np.testing.assert_array_equal(got[~np.isfinite(wanted)], wanted[~np.isfinite(wanted)])
+            np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(wanted[x == 0]))
+            assert np.all(abs(got[wanted == 0]) <= info.smallest_subnormal)

@@ -49,7 +49,7 @@ def from_c_where(is_hard: Register, easy: Register, name: str, *operands: Regist
 
 def _remainder(a: Register, b: Register) -> Register:
     """A fused multiply-add gives it exactly while the quotient has all its digits. That may be one too large."""
-    if not current().has("fma"):
+    if not current().has_fma:
         return from_c("fmod", a, b)
     quotient = (abs(a) / abs(b)).intrinsic("trunc")
     rest = (-quotient).intrinsic("fma", abs(b), abs(a))

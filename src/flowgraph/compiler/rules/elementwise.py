@@ -14,6 +14,7 @@ from flowgraph.compiler.expr import Expr, Tensor, apply, clamp, equal, maximum, 
 from flowgraph.compiler.lowering.shapes import broadcast_shape, check_broadcasts, elementwise
 from flowgraph.compiler.lowering.writing import check_all, check_shape, single
 from flowgraph.compiler.rules.casts import FLOAT32, FLOAT64, cast, convert
+from flowgraph.compiler.rules.powers import by_products, is_by_products
 from flowgraph.compiler.rules.table import rule
 from flowgraph.ops.common import choice, is_narrow
 
@@ -99,8 +100,8 @@ def power(x: Expr, y: Expr) -> Expr:
         return x * x
     if count == 0.5 and x.dtype == y.dtype:
         return where(equal(x, -math.inf), math.inf, abs(sqrt(x)))
-    if x.dtype == FLOAT32 and count in (3, 4):
-        return reduce(operator.mul, [x.astype(FLOAT64)] * int(count)).astype(FLOAT32)
+    if x.dtype == y.dtype and count is not None and is_by_products(count):
+        return by_products(x, count)
     if x.dtype == y.dtype:
         return apply("pow", x, y)
     return apply("pow", x.astype(FLOAT64), y.astype(FLOAT64)).astype(x.dtype)
