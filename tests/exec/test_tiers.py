@@ -129,6 +129,31 @@ def test_each_value_of_a_fed_axis_gets_code_of_its_own(compiled):
     assert len(compiled) == 2
 
 
+def test_auto_gives_sizes_that_stay_code_of_their_own():
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "int64", (None,))
+    session, y = fg.Session(b.graph), b.while_loop(lambda i, _: i < 9, lambda i, v: [i + 1, np.roll(v, 1)], [0, x])[1]
+
+    def run(size):
+        np.testing.assert_array_equal(session.run(y, [np.arange(size)]), np.roll(np.arange(size), 9))
+        finish_compiling()
+        return session.source(y, [np.arange(size)], "lowered").partition("\n")[0]
+
+    until_compiled(session, y, [np.arange(100_000)])
+    while "int64[100000]" not in run(100_000):
+        pass
+    assert "int64[n]" in run(99_999) and "int64[100000]" in run(100_000)
+
+
+def test_an_axis_that_has_been_long_may_get_short():
+    b = fg.GraphBuilder()
+    x = b.placeholder("x", "int64", (None,))
+    session, y = fg.Session(b.graph, "native", strict=True), x[2:] - x[:-2] * 3
+    for size in 100, 16, 15, 2, 1, 70:
+        feed = np.arange(size) ** 2
+        np.testing.assert_array_equal(session.run(y, [feed]), feed[2:] - feed[:-2] * 3)
+
+
 def test_sixty_lengths_cost_two_compilations(compiled):
     b, random = fg.GraphBuilder(), np.random.default_rng(0)
     tokens, mask = b.placeholder("tokens", "int64", (1, None)), b.placeholder("mask", "float32", (1, None))

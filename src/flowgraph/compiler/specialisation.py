@@ -16,6 +16,8 @@ from flowgraph.ir.types import OptionalType, TensorType, Type
 
 # Only a short axis gains much from being a constant, so a longer one that is declared open starts open.
 _LONGEST_SHORT_AXIS = 64
+# An axis that has always been long is taken to have so many elements, so that `x[1:-1]` has a plain size.
+_FEWEST_ON_A_LONG_AXIS = 16
 MOST_PINNED_ELEMENTS = 16
 
 
@@ -62,7 +64,16 @@ class Specialisation:
             is_fixed = isinstance(type_, TensorType) and type_.shape is not None and type_.shape[axis] == size
             return not is_fixed and size > _LONGEST_SHORT_AXIS
 
-        return _labelled(arguments, [size if starts_open(*place, size) else None for place, size in _sizes(arguments)])
+        classes = [(Open(0, _FEWEST_ON_A_LONG_AXIS), n) if starts_open(*at, n) else None for at, n in _sizes(arguments)]
+        return _labelled(arguments, classes)
+
+    @staticmethod
+    def exact(arguments: Sequence[Argument]) -> Specialisation:
+        return _labelled(arguments, [None for _ in _sizes(arguments)])
+
+    @property
+    def is_open(self) -> bool:
+        return any(isinstance(size, Open) for size in self._dense_sizes())
 
     @staticmethod
     def declared(types: Sequence[Type]) -> Specialisation | None:
@@ -115,7 +126,8 @@ class Specialisation:
                     return False
             if mine.pinned is not None and mine.pinned != arrays[0].tobytes():
                 return False
-        return True
+        pairs = zip(self._dense_sizes(), _sizes(arguments))
+        return all(size >= mine.least for mine, (_, size) in pairs if isinstance(mine, Open))
 
     def _dense_sizes(self) -> list[int | Open]:
         return [size for each in self.parameters if isinstance(each.crossing, Dense) for size in each.shapes[0]]
@@ -127,17 +139,21 @@ def _sizes(arguments: Sequence[Argument]) -> Iterator[tuple[tuple[int, int], int
             yield from (((position, axis), size) for axis, size in enumerate(arrays[0].shape))
 
 
-def _labelled(arguments: Sequence[Argument], classes: Sequence[Any]) -> Specialisation:
-    """Each size of a plain tensor is kept if its class is None, and else shares a label with its class."""
+def _labelled(arguments: Sequence[Argument], classes: Sequence[tuple[int | Open, int] | None]) -> Specialisation:
+    """A size of a plain tensor is kept if its class is None. Else that is what it was and is, and gives it a label."""
     labels: dict[Any, Open] = {}
     remaining = iter(classes)
 
-    def label(key: Any) -> Open:
-        return labels.setdefault(key, Open(len(labels)))
+    def label(key: Any, least: int = 1) -> Open:
+        return labels.setdefault(key, Open(len(labels), least))
+
+    def opened(old: int | Open, new: int) -> Open:
+        was_long = old.least > 1 if isinstance(old, Open) else old > _LONGEST_SHORT_AXIS
+        return label((old, new), _FEWEST_ON_A_LONG_AXIS if was_long and new > _LONGEST_SHORT_AXIS else 1)
 
     def shape_of(crossing: Crossing, part: int, array: Array) -> tuple[int | Open, ...]:
         if isinstance(crossing, Dense):
-            return tuple(size if key is None else label(key) for size, key in zip(array.shape, remaining))
+            return tuple(size if key is None else opened(*key) for size, key in zip(array.shape, remaining))
         # The first two parts of a list grow with it.
         return (label(object()), *array.shape[1:]) if array.ndim and part < 2 else array.shape
 

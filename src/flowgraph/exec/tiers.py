@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
-from functools import cached_property
-from time import thread_time
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,6 +43,8 @@ _ELEMENT_COST = 1e-9
 _EAGER_COMPILATIONS = 8
 # Calls of numpy from machine code take so many seconds each, and may add up to this share of Python's time.
 _DELEGATION_COST, _DELEGATION_SHARE = 6e-6, 0.5
+# Code for particular sizes has its own copy of the packed constants, which must not be larger.
+_MOST_REPEATED_BYTES = 1 << 24
 # A running loop is looked at after a few trips, and then about once in so many seconds.
 _FIRST_LOOK, _LOOK_INTERVAL = 4, 0.001
 # A loop that waits for its code still minds its limits after so many seconds.
@@ -121,6 +123,15 @@ class Candidate:
             versions.note(arguments)
         return None
 
+    @property
+    def narrowing_price(self) -> float:
+        """For so many seconds the sizes must stay the same to get code of their own."""
+        return float(2 * (_PROGRAM_COST + self._steps_cost) * 2 ** min(self.versions.compilations / 4, 100))
+
+    def narrow(self, arguments: Sequence[Argument]) -> None:
+        if not (self.job and self.job.is_running):
+            self.job = Job(self.versions.narrower(arguments, self._accepts))
+
     def _accepts(self, delegations: list[Delegation]) -> None:
         if self.is_strict and delegations:
             first = next((each for each in delegations if each.step), delegations[0])
@@ -158,15 +169,18 @@ class Tiers:
         self.python, self.is_eager, self.is_strict = python, is_eager, is_strict
         self.whole = Candidate(program, python.kernels, self, is_loop=False)
         self.loops: dict[Loop, Candidate] = {}
-        # The code that ran last, if it takes feeds as they come.
-        self._ready: Unit | None = None
+        # The entry of the code that ran last, if it takes feeds as they come.
+        self._ready: Callable[..., list[Any] | None] | None = None
+        # The shapes of the latest runs on code for open sizes, and for how long all have had those.
+        self._shapes: list[tuple[int, ...]] = []
+        self._streak = 0.0
 
     def run_ready(self, data: Sequence[Any], limits: Limits) -> list[Any] | None:
         """The results, if the feeds are exactly what the code that ran last takes. That code checks them itself."""
-        if (unit := self._ready) is None:
+        if (entry := self._ready) is None:
             return None
         try:
-            return unit.entry(limits, limits.max_iterations, 0, limits.threads, limits.is_timed, *data)
+            return entry(limits, limits.max_iterations, 0, limits.threads, limits.is_timed, *data)
         except KernelFailed as failure:
             raise failure.worded(()) from failure.__cause__
 
@@ -179,13 +193,8 @@ class Tiers:
         arguments = whole.versions.arguments(tokens, objects) if whole.is_warm else None
         version = None if arguments is None else whole.version(arguments)
         if arguments is not None and version is not None and (unit := version.unit) is not None:
-            self._ready = unit if unit.is_plain else None
-            if (values := self.run_ready([array for each in arguments for array in each.arrays], limits)) is not None:
-                return values
-            try:
-                return unit.results(arguments, objects, limits)
-            except KernelFailed as failure:
-                raise failure.worded(()) from failure.__cause__
+            may_narrow = not self.is_eager and version.signature.is_open and unit.constant_bytes <= _MOST_REPEATED_BYTES
+            return self._run_unit(unit, may_narrow, arguments, objects, limits)
         if self.is_strict and version is not None:
             raise not_native(version.refusal)
         if whole.job and whole.job.is_running:
@@ -195,6 +204,40 @@ class Tiers:
             values = results(self.python.run(tokens, limits, _Watcher(self, limits)))
         whole.note_python(thread_time() - start, 1)
         return values
+
+    def _run_unit(
+        self, unit: Unit, may_narrow: bool, arguments: Sequence[Argument], objects: Objects, limits: Limits
+    ) -> list[Any]:
+        arrays = [array for each in arguments for array in each.arrays]
+        if self._streak >= self.whole.narrowing_price:
+            self._streak = 0.0
+            if may_narrow and self._shapes == [each.shape for each in arrays]:
+                self.whole.narrow(arguments)
+        entry = partial(self._timed, unit.entry) if may_narrow else unit.entry
+        self._ready = entry if unit.is_plain else None
+        if (values := self.run_ready(arrays, limits)) is not None:
+            return values
+        try:
+            start, values = perf_counter(), unit.results(arguments, objects, limits)
+        except KernelFailed as failure:
+            raise failure.worded(()) from failure.__cause__
+        if may_narrow:
+            self._note_streak(arrays, start)
+        return values
+
+    def _timed(self, entry: Callable[..., list[Any] | None], *given: Any) -> list[Any] | None:
+        start, values = perf_counter(), entry(*given)
+        if values is not None:
+            self._note_streak(given[-len(self.whole.versions.program.inputs) :], start)
+        return values
+
+    def _note_streak(self, arrays: Sequence[Any], start: float) -> None:
+        shapes = [each.shape for each in arrays]
+        self._streak = self._streak * (shapes == self._shapes) + perf_counter() - start
+        self._shapes = shapes
+        if self._streak >= self.whole.narrowing_price:
+            # The next run looks for its code again.
+            self._ready = None
 
     def candidate(self, loop: Loop) -> Candidate:
         """A loop as a program that takes its state."""

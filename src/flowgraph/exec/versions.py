@@ -43,7 +43,7 @@ class Versions:
         return [argument(token, var.type, objects) for token, var in zip(tokens, self.program.inputs)]
 
     def find(self, arguments: Sequence[Argument]) -> Version | None:
-        """The oldest that fits, since that takes the most for granted."""
+        """The first that fits, since that takes the most for granted."""
         found = next((each for each in self.all if each.signature.admits(arguments)), None)
         self.latest = found or self.latest
         return found
@@ -97,8 +97,7 @@ class Versions:
         self, arguments: Sequence[Argument], accepts: Callable[[list[Delegation]], None]
     ) -> Callable[[Callable[[], None]], Version]:
         """What makes a version for these arguments, and can do so after their owner has changed them."""
-        signature = self.note(arguments)
-        kept = [each._replace(arrays=[_outline(array) for array in each.arrays]) for each in arguments]
+        signature, kept = self.note(arguments), _outlines(arguments)
 
         def compile_(pause: Callable[[], None]) -> Version:
             with compiler_lock():
@@ -111,6 +110,20 @@ class Versions:
                     # A fault would only happen again, which an interruption need not.
                     self._add(Version(signature, None, "the compiler failed"))
                     raise
+
+        return compile_
+
+    def narrower(
+        self, arguments: Sequence[Argument], accepts: Callable[[list[Delegation]], None]
+    ) -> Callable[[Callable[[], None]], None]:
+        """What makes a version for exactly these sizes, which then comes before the one that serves them now."""
+        kept = _outlines(arguments)
+
+        def compile_(pause: Callable[[], None]) -> None:
+            with compiler_lock():
+                self.compilations += 1
+                if (version := self._compiled(Specialisation.exact(kept), kept, accepts, pause)).unit:
+                    self.all = [version, *self.all[-_MOST_VERSIONS:]]
 
         return compile_
 
@@ -147,6 +160,10 @@ class Versions:
             return Version(translation.signature, Unit(translation, arguments, self._kernels, cpu))
         except Declined as reason:
             return Version(signature, None, str(reason))
+
+
+def _outlines(arguments: Sequence[Argument]) -> list[Argument]:
+    return [each._replace(arrays=list(map(_outline, each.arrays))) for each in arguments]
 
 
 def _outline(array: Any) -> Any:

@@ -33,6 +33,7 @@ class Unit:
         self._drawing = translation.drawing
         dtypes = [array.dtype for each in arguments for array in each.arrays] + [_WORD] * len(self._drawing)
         self.entry = adapter.python_function(module, dtypes, module.results, Host(module.sites, kernels), target)
+        self.constant_bytes = sum(each.nbytes for each in module.constants)
         self.delegations = [site for site in module.sites if isinstance(site, Delegation)]
         is_dense = not self._drawing and all(
             isinstance(each, Dense) for each in (*self._results, *(each.crossing for each in arguments))
