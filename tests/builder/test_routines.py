@@ -13,7 +13,7 @@ import flowgraph as fg
 
 SIZES = [(4, 3), (3, 3), (2, 5), (7, 2), (1, 1), (1, 4), (0, 3), (3, 0)]
 # Compiling and exporting take longer, so those tests have the calls with ops of their own, and a part of the others.
-_OWN_OPS = r"svd\(|qr\(|slogdet|pinv|imum.accum|logaddexp.accum|searchsorted|convolve|unique\("
+_OWN_OPS = r"svd\(|qr\(|slogdet|pinv|imum.accum|logaddexp.accum|searchsorted|convolve|irfft\(A|unique\("
 SAMPLE = [each for at, each in enumerate(CALLS) if at % 6 == 0 or re.search(_OWN_OPS, each)]
 
 

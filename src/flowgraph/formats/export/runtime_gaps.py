@@ -85,6 +85,25 @@ def _padded_weights(b: Draft, node: Node) -> Any:
     return again(b, node, x, b.op("Reshape", weights, b.shape(weights)), *bias)
 
 
+@rewrites("DFT")
+def _inverse_by_forward(b: Draft, node: Node) -> Any:
+    """onnxruntime divides an inverse by its length in float32. With the parts swapped, it is a forward one."""
+    x, length, axis = node.input(0), node.optional_input(1), node.optional_input(2)
+    if not node.attributes["inverse"] or x.dtype != np.float64 or x.ndim is None:
+        return None
+    along = (b.literal(-2, INT64) if axis is None else axis.reshape(())) % x.ndim
+    given = b.shape(x)[along]
+    count = (2 * given - 2 if node.attributes["onesided"] else given) if length is None else length.astype(INT64)
+    if node.attributes["onesided"]:
+        # A bin also stands for its mirror image, unless it is that.
+        twice = 2 * b.range(given)
+        weights = (twice <= count).astype(x.dtype) + ((twice > 0) & (twice < count)).astype(x.dtype)
+        x = x * weights.reshape(b.op("Where", along == np.arange(x.ndim), -1, 1))
+    swapped = b.op("Concat", x[..., 1:].sum(-1, keepdims=True), x[..., :1], axis=-1)
+    parts = b.op("DFT", swapped, count, along)[..., ::-1] / count.astype(x.dtype)
+    return parts[..., :1] if node.attributes["onesided"] else parts
+
+
 @rewrites("Pow")
 def _narrow_exponent(b: Draft, node: Node) -> Any:
     x, exponent = node.wired_inputs()
