@@ -1,6 +1,7 @@
 """What a session holds on to between runs, and how soon a slow loop stops."""
 
 import _thread
+import os
 import subprocess
 import sys
 import threading
@@ -29,6 +30,26 @@ def test_the_memory_kept_for_many_shapes_has_a_cap():
     printed = subprocess.run([sys.executable, "-c", MANY_SHAPES], check=True, stdout=subprocess.PIPE).stdout
     first, *later = map(int, printed.split())
     assert max(later) - first < 300e6
+
+
+DROPPED_RESULTS = """
+import resource, numpy as np, flowgraph as fg
+fill = fg.function(lambda x: x + np.zeros(4_000_000, "float32"), engine="native")
+for count in 1, 40, 40:
+    kept = [fill(np.float32(each)) for each in range(count)]
+    assert all((array == each).all() for each, array in enumerate(kept))
+    del kept
+    with open("/proc/self/statm") as sizes:
+        print(int(sizes.read().split()[1]) * resource.getpagesize())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_dropped_results_serve_later_runs_within_that_cap():
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "1000000"}
+    printed = subprocess.check_output([sys.executable, "-c", DROPPED_RESULTS], env=environment)
+    first, *later = map(int, printed.split())
+    assert all(50e6 < each - first < 150e6 for each in later)
 
 
 @pytest.mark.parametrize("way", ["timeout", "cancel", "interrupt"])

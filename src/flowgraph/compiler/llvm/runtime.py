@@ -68,6 +68,15 @@ def disown(f: Routine, context: Pointer, block: Pointer) -> None:
     context[_HELD] -= block[_BYTES]
 
 
+def take_back(f: Routine, context: Pointer, block: Pointer) -> None:
+    """Gives a disowned block to a context that is not running, if there is one and it has room. Else it is freed."""
+    with f.when(context.word.differs(0)), f.when(context[_HELD] + block[_BYTES] <= _MOST_KEPT):
+        own(f, context, block)
+        f.call(context[RELEASE], "void", context, block)
+        f.leave()
+    f.call("free", "void", block[RAW].pointer("i8"))
+
+
 def adopt(header: Pointer, donor: Register) -> None:
     """Fills the header of donated memory, but for its `END`. Released, it joins free blocks too small for any use."""
     header[REFERENCES], header[RAW], header[DONOR], header[_POWER] = 1, 0, donor, 1

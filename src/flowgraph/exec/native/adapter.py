@@ -79,9 +79,16 @@ def _is_null(pointer: Pointer) -> Register:
     return pointer.word.equals(0)
 
 
+def _idle(f: Routine) -> Pointer:
+    """The head of the list of idle contexts, which is touched only while the GIL is held."""
+    return Pointer(f, "i64", "@idle")
+
+
 def _free_block() -> tuple[str, Mapping[str, str]]:
+    """A later run gets it if possible. `free` may hand it to the system, and each page would then fault again."""
     f = _PythonRoutine("free_block")
-    f.call("free", "void", f.python("PyCapsule_GetPointer", f.pointer("i64"), f.null))
+    block = f.python("PyCapsule_GetPointer", f.pointer("i64"), f.null)
+    runtime.take_back(f, _idle(f).load().pointer("i64"), block)
     return f.finish()
 
 
@@ -107,7 +114,7 @@ def _new_array() -> tuple[str, Mapping[str, str]]:
             f.python("Py_IncRef", donor := block[runtime.DONOR].pointer("i64"), gives="void")
             f.call(plan[_SET_BASE], "i32", made, donor)
             f.leave(made.address)
-        base = f.python("PyCapsule_New", block[runtime.RAW], f.null, Register(f, "ptr", 1, f"@{f.use(_free_block())}"))
+        base = f.python("PyCapsule_New", block, f.null, Register(f, "ptr", 1, f"@{f.use(_free_block())}"))
         with f.rarely(_is_null(base)):
             f.drop(made)
             f.leave(base.address)
@@ -156,7 +163,6 @@ def _host() -> tuple[str, Mapping[str, str]]:
 
 
 def _take_context(f: _PythonRoutine, idle: Pointer) -> Pointer:
-    """The list of idle contexts is touched only while the GIL is held."""
     with f.rarely(idle.load().equals(0)):
         fresh = runtime.open_context(f, Register(f, "ptr", 1, f"@{f.use(_host())}"), _CONTEXT_WORDS)
         with f.rarely(_is_null(fresh)):
@@ -177,7 +183,7 @@ def _owner(f: _PythonRoutine, context: Pointer, header: Pointer, given: Pointer)
 def _entry() -> str:
     f = _PythonRoutine("entry")
     f.definitions |= runtime.definitions(target.host()) | {"idle": "@idle = internal global i64 0"}
-    bound, arguments, count, idle = f.pointer("i64"), f.pointer("i64"), f.parameter("i64"), Pointer(f, "i64", "@idle")
+    bound, arguments, count, idle = f.pointer("i64"), f.pointer("i64"), f.parameter("i64"), _idle(f)
     plan = f.python("PyTuple_GetItem", bound, 0)[_ITS_DATA].pointer("i64")
 
     def none() -> Register:
