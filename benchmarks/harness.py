@@ -100,12 +100,17 @@ def _turn(method):
     return best, result
 
 
+def _worked():
+    """The seconds of this thread, and of the processes that it has waited for."""
+    return time.thread_time() + sum(os.times()[2:4])
+
+
 def _warm_up(seconds):
     """The default engine compiles what has run long enough, in a thread that must not take time from another's turn."""
     while seconds > 0:
-        start = time.thread_time()
+        start = _worked()
         _call()
-        seconds -= time.thread_time() - start
+        seconds -= _worked() - start
         for thread in threading.enumerate():
             if thread.name == "flowgraph compiler":
                 thread.join()

@@ -113,6 +113,26 @@ def logistic_fit_in_loops(x, y):
     return w
 
 
+def ensemble(np, fg, starts):
+    def slope(v):
+        return np.stack([10 * (v[1] - v[0]), v[0] * (28 - v[2]) - v[1], v[0] * v[1] - 8 / 3 * v[2]])
+
+    def orbit(start):
+        return fg.fori_loop(0, 200, lambda _, v: [v + 0.01 * slope(v + 0.005 * slope(v))], [start])[0]
+
+    return fg.vmap(orbit)(starts)
+
+
+def ensemble_in_loops(starts):
+    x, y, z = starts.T.copy()
+    for _ in range(200):
+        for i in range(len(x)):
+            a, b, c = x[i], y[i], z[i]
+            p, q, r = a + 0.005 * (10 * (b - a)), b + 0.005 * (a * (28 - c) - b), c + 0.005 * (a * b - 8 / 3 * c)
+            x[i], y[i], z[i] = a + 0.01 * (10 * (q - p)), b + 0.01 * (p * (28 - r) - q), c + 0.01 * (p * q - 8 / 3 * r)
+    return np.stack((x, y, z), 1)
+
+
 def on_flowgraph(text, feeds, threads):
     import flowgraph as fg
 
@@ -123,6 +143,7 @@ def on_jax(text, feeds, threads):
     jax = jax_for_numbers()
     fg = SimpleNamespace(
         arange=jax.numpy.arange,
+        vmap=jax.vmap,
         while_loop=lambda test, body, state: jax.lax.while_loop(lambda s: test(*s), lambda s: body(*s), state),
         fori_loop=lambda start, end, body, state: jax.lax.fori_loop(start, end, lambda i, s: body(i, *s), state),
     )
@@ -165,5 +186,9 @@ ALGORITHMS = {
     "logistic-fit": algorithm(
         logistic_fit, logistic_fit_in_loops, "Newton's method on 5,000 rows of 20 features",
         lambda random: [random.normal(size=(5000, 20)), random.integers(2, size=5000).astype(float)],
+    ),
+    "ensemble": algorithm(
+        ensemble, ensemble_in_loops, "200 midpoint steps of Lorenz's system from 1,000 starts, under `vmap`",
+        lambda random: [random.normal(size=(1000, 3))],
     ),
 }  # fmt: skip
