@@ -218,7 +218,7 @@ def test_the_options_of_grad():
         (lambda: fg.fori_loop(0, 2, lambda i, s: [s, s], [0]), "returns 2 values, but the loop has 1"),
         (lambda: fg.scan(lambda s, x: (s, x), 0), "`xs` or `length`"),
         (lambda: fg.function(lambda x: {x})(1), "cannot be a result: .* dicts and named tuples"),
-        (lambda: fg.grad(np.sin)(3), "by floats, but an argument is <tensor 'x': int64"),
+        (lambda: fg.grad(lambda x: np.sin(x))(3), "by floats, but an argument is <tensor 'x': int64"),
         (lambda: fg.grad(lambda x: x)(np.ones(2)), "scalar"),
         (lambda: fg.grad(lambda x: x, 1)(1.0), "argnums"),
         (lambda: fg.function(lambda x: x)(object()), "cannot be an argument"),
