@@ -30,6 +30,7 @@ from flowgraph.compiler.forms import (
     walk,
 )
 from flowgraph.compiler.rewriting import tensors_in
+from flowgraph.passes.reaching import reached
 
 Tensors = dict[Tensor, None]
 
@@ -43,13 +44,13 @@ def store_tables(program: TensorProgram) -> None:
         statements = statements_in([each for step in walk(block) if isinstance(step, Nest) for each in step.body])
         moving = {e.place.data for e in statements if isinstance(e, Store) and tensors_in(e.place.args[1:])}
         edges, updates = _edges(block), _sources(block)
-        tables += [n for n, old in updates if n in moving and program.is_small(n) and old in _reached([n], edges)]
-    program.stored = _reached(tables, _edges(program.block)) if tables else set()
+        tables += [n for n, old in updates if n in moving and program.is_small(n) and old in reached([n], edges)]
+    program.stored = reached(tables, _edges(program.block)) if tables else set()
 
 
 def plan_buffers(program: TensorProgram) -> None:
     updated = [source for _, source in _updates(program)]
-    _claim(program.block, _reached(updated, [(to, of) for of, to in _passings(program.block)]), program)
+    _claim(program.block, reached(updated, [(to, of) for of, to in _passings(program.block)]), program)
     planner = _Planner(program)
     planner.block(program.block, dict.fromkeys(planner.counted(program.donated)))
     steps = list(walk(program.block))
@@ -59,7 +60,7 @@ def plan_buffers(program: TensorProgram) -> None:
     constants = [
         each for each in (*(of for of, _ in passings), *(of for _, of in updates)) if each.constant is not None
     ]
-    shared = _reached([*program.inputs, *constants, *views, *kept], passings)
+    shared = reached([*program.inputs, *constants, *views, *kept], passings)
     program.in_place = {output for output, source in updates if source not in shared}
 
 
@@ -87,16 +88,6 @@ def _passings(block: TensorBlock) -> list[tuple[Tensor, Tensor]]:
             pairs += [*zip(step.initial, step.carried), *zip(step.body.results, step.carried)]
             pairs += zip(step.end.results, step.outputs)
     return pairs
-
-
-def _reached(starts: Sequence[Tensor], pairs: Sequence[tuple[Tensor, Tensor]]) -> set[Tensor]:
-    following: dict[Tensor, list[Tensor]] = {}
-    for one, other in pairs:
-        following.setdefault(one, []).append(other)
-    found = list(starts)
-    for each in found:
-        found += following.pop(each, ())
-    return set(found)
 
 
 def _claim(block: TensorBlock, updated: set[Tensor], program: TensorProgram) -> None:

@@ -1,8 +1,8 @@
 """Decides, while a plan runs, when a part of it becomes machine code.
 
 Everything starts in Python. The whole program, or one loop of it, is compiled once Python has spent enough time on it,
-or plainly would.
-The compiler is imported only then. Time is the running thread's CPU time, which other threads do not disturb.
+or plainly would. The compiler is imported only then. Python's time is the running thread's CPU time, which other
+threads do not disturb.
 """
 
 from __future__ import annotations
@@ -100,14 +100,21 @@ class Candidate:
         return self.is_eager or self.is_urgent or bool(self.versions.all) or self.spent >= _PROGRAM_COST / 16
 
     @property
-    def is_due(self) -> bool:
+    def is_compiling(self) -> bool:
+        return self.job is not None and self.job.is_running
+
+    @property
+    def _reluctance(self) -> float:
         """Each compilation makes the next wait longer."""
+        return float(2 ** min(self.versions.compilations / 4, 100))
+
+    @property
+    def is_due(self) -> bool:
         start = _start_cost()
         # A loop may end at any moment. A small program that has run several times is likely to run many more and to
         # gain a hundredfold, while a large one spends more of its time in numpy already.
         price = (start + self._steps_cost) / 3 if self.is_loop else start / 16 + self._steps_cost
-        price *= 2 ** min(self.versions.compilations / 4, 100)
-        return self.samples >= 2 and self.spent >= price and not (self.job and self.job.is_running)
+        return self.samples >= 2 and self.spent >= price * self._reluctance and not self.is_compiling
 
     def version(self, arguments: Sequence[Argument]) -> Version | None:
         """The code for some arguments, if it is ready. If its time has come, it is begun."""
@@ -126,10 +133,10 @@ class Candidate:
     @property
     def narrowing_price(self) -> float:
         """For so many seconds the sizes must stay the same to get code of their own."""
-        return float(2 * (_PROGRAM_COST + self._steps_cost) * 2 ** min(self.versions.compilations / 4, 100))
+        return 2 * (_PROGRAM_COST + self._steps_cost) * self._reluctance
 
     def narrow(self, arguments: Sequence[Argument]) -> None:
-        if not (self.job and self.job.is_running):
+        if not self.is_compiling:
             self.job = Job(self.versions.narrower(arguments, self._accepts))
 
     def _accepts(self, delegations: list[Delegation]) -> None:
@@ -311,4 +318,4 @@ class _Watcher(Poller):
             self._patience -= _LONGEST_WAIT / _PATIENCE
             job.wait(_LONGEST_WAIT)
             self.limits.check(loop.frame, trip)
-        return candidate.job is not None and candidate.job.is_running
+        return candidate.is_compiling

@@ -16,6 +16,7 @@ from flowgraph.ir.graph import Node
 from flowgraph.ir.types import ListType, SequenceType, TensorType
 from flowgraph.ops import lookup
 from flowgraph.ops.primitives import lone_node
+from flowgraph.passes.reaching import reached
 
 _GET, _SET = "flowgraph.ListGet", "flowgraph.ListSet"
 # The elements to see on a side where they are set, for each that a trip may write.
@@ -45,9 +46,7 @@ def open_windows(program: Program) -> list[ListWindow]:
     for position, var in enumerate(list(program.inputs)):
         if not isinstance(var.type, ListType | SequenceType) or not isinstance(var.type.element, TensorType):
             continue
-        family = {var}
-        while more := {goal for source, goal in flows if source in family} - family:
-            family |= more
+        family = reached([var], flows)
         users = [step for step in applied if family.intersection(step.inputs)]
         results = [at for at, each in enumerate(program.block.results) if each in family]
         is_closed = all(source is None or source in family for source, goal in flows if goal in family)
